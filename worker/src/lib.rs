@@ -1,0 +1,1 @@
+//! Keeps Delta Lake tables in step with Kafka topics.
