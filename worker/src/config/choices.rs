@@ -1,0 +1,46 @@
+//! The pipeline settings that are one of a few words.
+
+use strum::{Display, EnumString, VariantNames};
+
+/// What one record does to the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Strategy {
+    /// Every record becomes a row.
+    Append,
+    /// A record becomes a row unless its key has one within `lookback`.
+    Dedup,
+    /// A record becomes its key's only row.
+    Merge,
+}
+
+/// What becomes of a record that cannot be applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum OnError {
+    /// It goes to the dead-letter table, and the pipeline goes on.
+    DeadLetter,
+    /// The pipeline stops in front of it.
+    Fail,
+}
+
+/// How a row leaves its data file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum UpdateMode {
+    /// The file stays, and a vector masks the row.
+    DeletionVectors,
+    /// The file is written again without the row.
+    Rewrite,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn choices_are_shown_as_the_file_spells_them() {
+        let shown = format!("{} {} {}", Strategy::Dedup, OnError::DeadLetter, UpdateMode::DeletionVectors);
+        assert_eq!(shown, "dedup dead_letter deletion_vectors");
+    }
+}

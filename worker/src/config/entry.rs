@@ -1,0 +1,255 @@
+//! One value of the file with its key's path, and the types that it can be read as.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use ::config::{Value, ValueKind};
+use bytesize::ByteSize;
+
+use super::expand::{Env, expand};
+use super::{ConfigError, Secret, nearest};
+
+/// Ten thousand years: longer than any span between two timestamps, and safe to add to one in microseconds.
+const LONGEST_DURATION: Duration = Duration::from_secs(10_000 * 366 * 24 * 60 * 60);
+
+/// Parts of a key's name which show that its value is text, even where it consists of digits.
+const CREDENTIAL_WORDS: [&str; 6] = ["password", "username", "secret", "token", "key", "account"];
+
+const NEEDS_QUOTES: &str = "is read as a number, which may change its spelling; put it in quotes";
+
+static NOTHING: ValueKind = ValueKind::Nil;
+
+/// Every scalar is read through its text, so a number or a switch may come from a variable.
+#[derive(Clone)]
+pub(super) struct Entry<'a> {
+    path: String,
+    value: &'a ValueKind,
+    env: Env<'a>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn root(value: &'a Value, env: Env<'a>) -> Self {
+        Self { path: String::new(), value: &value.kind, env }
+    }
+
+    /// Stands for a key of this table that is not written.
+    pub fn absent(&self, key: &str) -> Self {
+        self.child(key, &NOTHING)
+    }
+
+    fn child(&self, key: &str, value: &'a ValueKind) -> Self {
+        let path = if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) };
+        Self { path, value, env: self.env }
+    }
+
+    pub fn fault(&self, message: impl Display) -> ConfigError {
+        ConfigError::new(&self.path, message)
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.value, ValueKind::Table(_))
+    }
+
+    /// The keys and values of a table, in the file's order.
+    pub fn children(&self) -> Result<Vec<(&'a str, Self)>, ConfigError> {
+        match self.value {
+            ValueKind::Nil => Ok(Vec::new()),
+            ValueKind::Table(table) => {
+                Ok(table.iter().map(|(key, value)| (key.as_str(), self.child(key, &value.kind))).collect())
+            }
+            ValueKind::Array(_) => Err(self.fault("is a list, but takes a table; give each entry a key")),
+            _ => Err(self.fault("is a single value, but takes a table; write keys and values under it")),
+        }
+    }
+
+    /// The values of a table by their dotted names, since TOML makes nested tables of an unquoted `group.id`.
+    pub fn leaves(&self) -> Result<BTreeMap<String, Self>, ConfigError> {
+        let mut leaves = BTreeMap::new();
+        for (key, child) in self.children()? {
+            // A mistyped separator, as in `{password:abc}`, makes the value a part of the key.
+            if matches!(child.value, ValueKind::Nil) && key.contains([':', '=', ' ']) {
+                return Err(self.fault("one key has no value; write each as `key: value`, with the space"));
+            }
+            let found = if child.is_table() {
+                child.leaves()?.into_iter().map(|(rest, leaf)| (format!("{key}.{rest}"), leaf)).collect()
+            } else {
+                vec![(key.to_owned(), child.clone())]
+            };
+            if found.is_empty() {
+                return Err(child.fault("is an empty table; give it a value or remove it"));
+            }
+            for (name, leaf) in found {
+                if let Some(twin) = leaves.insert(name, leaf) {
+                    return Err(twin.fault("is written twice, with and without quotes; keep one"));
+                }
+            }
+        }
+        Ok(leaves)
+    }
+
+    fn scalar(&self) -> Result<String, ConfigError> {
+        match self.value {
+            ValueKind::String(text) => expand(text, self.env).map_err(|message| self.fault(message)),
+            ValueKind::Nil => Err(self.fault("has no value; give it one or remove it")),
+            ValueKind::Array(_) => Err(self.fault("is a list, but takes a single value")),
+            ValueKind::Table(_) => Err(self.fault("is a table, but takes a single value")),
+            number_or_switch => Ok(number_or_switch.to_string()),
+        }
+    }
+
+    /// A value that is handed on untouched. The parsers lose a fraction's spelling (`1.10`), so it needs quotes.
+    pub fn verbatim(&self) -> Result<String, ConfigError> {
+        match self.value {
+            ValueKind::Float(_) => Err(self.fault(NEEDS_QUOTES)),
+            _ => self.scalar(),
+        }
+    }
+
+    /// Like `verbatim`, but a credential made of digits needs quotes too, or `007` would become `7`.
+    pub fn secret(&self) -> Result<Secret, ConfigError> {
+        let path = self.path.to_lowercase();
+        if matches!(self.value, ValueKind::I64(_)) && CREDENTIAL_WORDS.iter().any(|word| path.contains(word)) {
+            return Err(self.fault(NEEDS_QUOTES));
+        }
+        self.verbatim().map(Secret::from)
+    }
+
+    /// Text that is not blank, without the white space around it.
+    pub fn text(&self) -> Result<String, ConfigError> {
+        match self.scalar()?.trim() {
+            "" => Err(self.fault("is empty; give it a value or remove it")),
+            text => Ok(text.to_owned()),
+        }
+    }
+
+    /// A list of texts, or one text alone.
+    pub fn list(&self) -> Result<Vec<String>, ConfigError> {
+        let ValueKind::Array(items) = self.value else {
+            return Ok(vec![self.text()?]);
+        };
+        let item = |(index, value): (usize, &'a Value)| {
+            Self { path: format!("{}[{index}]", self.path), value: &value.kind, env: self.env }.text()
+        };
+        items.iter().enumerate().map(item).collect()
+    }
+
+    /// The text as `convert` reads it, whose error becomes this key's.
+    pub fn parse<T>(&self, convert: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
+        convert(&self.text()?).map_err(|message| self.fault(message))
+    }
+
+    /// One of a few words. An error lists `words`.
+    pub fn choice<T: FromStr>(&self, words: &[&str]) -> Result<T, ConfigError> {
+        self.parse(|text| text.parse().map_err(|_| not_among(text, words)))
+    }
+
+    pub fn switch(&self) -> Result<bool, ConfigError> {
+        self.parse(|text| text.to_lowercase().parse().map_err(|_| not_among(text, &["true", "false"])))
+    }
+
+    /// A whole number above zero.
+    pub fn count(&self) -> Result<usize, ConfigError> {
+        self.parse(|text| {
+            let count = text.parse().ok().filter(|count| *count > 0);
+            count.ok_or_else(|| format!("`{text}` is not a count; write a whole number above 0"))
+        })
+    }
+
+    pub fn duration(&self) -> Result<Duration, ConfigError> {
+        self.parse(|text| match humantime::parse_duration(text) {
+            Ok(duration) if duration <= LONGEST_DURATION => Ok(duration),
+            Ok(_) => Err(format!("`{text}` is too long; write at most 10000 years")),
+            Err(_) => {
+                Err(format!("`{text}` is not a duration; write a number with a unit, such as 30s, 15m, 3h or 7d"))
+            }
+        })
+    }
+
+    pub fn size(&self) -> Result<ByteSize, ConfigError> {
+        self.parse(|text| {
+            text.parse().map_err(|_| format!("`{text}` is not a size; write a number with a unit, such as 512MiB"))
+        })
+    }
+}
+
+/// Says that `text` is none of `words`, and which of them it resembles.
+pub(super) fn not_among(text: &str, words: &[&str]) -> String {
+    let guess = nearest(text, words.iter().copied()).map(|word| format!(" (did you mean `{word}`?)"));
+    format!("`{text}` is not a choice{}; write one of: {}", guess.unwrap_or_default(), words.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::config::fixture::{assert_refused, pipeline, with_sections};
+
+    #[test]
+    fn numbers_switches_and_list_items_may_come_from_variables() {
+        let pipeline =
+            pipeline("unique_key: ['${UNSET:-id}'], commit_max_rows: '${DIGITS}', keys_stay_in_partition: '${SWITCH}'")
+                .unwrap();
+        assert_eq!(pipeline.unique_key, ["id"]);
+        assert_eq!(pipeline.commit_max_rows, 7);
+        assert!(pipeline.keys_stay_in_partition);
+    }
+
+    #[test]
+    fn what_a_variable_brings_in_is_never_parsed() {
+        let config = with_sections("storage: {aws_secret_access_key: '${DIGITS}', aws_token: '${MARKUP}'}").unwrap();
+        assert_eq!(config.storage["aws_secret_access_key"].expose(), "007");
+        assert_eq!(config.storage["aws_token"].expose(), " a\"\nb: [c] # d");
+    }
+
+    #[test]
+    fn an_unset_variable_is_named_with_its_key() {
+        assert_refused(pipeline("schema: '${UNSET}'"), "pipelines.p.schema", "UNSET");
+    }
+
+    #[test]
+    fn a_value_of_the_wrong_shape_is_refused() {
+        assert_refused(pipeline("event_time: [a]"), "pipelines.p.event_time", "single value");
+        assert_refused(pipeline("unique_key: [a, {b: c}]"), "pipelines.p.unique_key[1]", "single value");
+        assert_refused(pipeline("unique_key: null"), "pipelines.p.unique_key", "no value");
+        assert_refused(pipeline("event_time: ' '"), "pipelines.p.event_time", "empty");
+        assert_refused(with_sections("worker: big"), "worker", "takes a table");
+        assert_refused(with_sections("storage: [a]"), "storage", "takes a table");
+    }
+
+    #[test]
+    fn a_duration_needs_a_known_unit() {
+        assert_eq!(pipeline("lookback: 1h 30m").unwrap().lookback, Some(Duration::from_secs(5400)));
+        for text in ["3 parsecs", "30", "-1h"] {
+            assert_refused(pipeline(&format!("lookback: {text}")), "pipelines.p.lookback", "not a duration");
+        }
+        assert_refused(pipeline("lookback: 300000years"), "pipelines.p.lookback", "too long");
+    }
+
+    #[test]
+    fn a_count_is_whole_and_positive() {
+        for text in ["0", "-1", "1.5", "many", "true"] {
+            assert_refused(pipeline(&format!("commit_max_rows: {text}")), "pipelines.p.commit_max_rows", "above 0");
+        }
+    }
+
+    #[test]
+    fn a_wrong_choice_lists_the_right_ones() {
+        assert_refused(pipeline("strategy: upsert"), "pipelines.p.strategy", "append, dedup, merge");
+        assert_refused(pipeline("on_error: deadletter"), "pipelines.p.on_error", "did you mean `dead_letter`");
+        assert_refused(pipeline("keys_stay_in_partition: yes"), "pipelines.p.keys_stay_in_partition", "true, false");
+    }
+
+    #[test]
+    fn a_number_that_may_have_lost_its_spelling_needs_quotes() {
+        assert_refused(with_sections("storage: {aws_access_key_id: 007}"), "storage.aws_access_key_id", "quotes");
+        assert_refused(pipeline("table_properties: {v: 1.10}"), "pipelines.p.table_properties.v", "quotes");
+    }
+
+    #[test]
+    fn a_value_that_ran_into_its_key_is_not_shown() {
+        let error = with_sections("storage: {aws_token:tulip}").unwrap_err().to_string();
+        assert!(error.starts_with("storage: ") && !error.contains("tulip"), "{error}");
+    }
+}

@@ -1,0 +1,55 @@
+//! Keeps the files in `configs/` true.
+
+use std::path::{Path, PathBuf};
+
+use super::settings::BUILT_KEYS;
+use super::{Config, Strategy, syntax};
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("configs")
+}
+
+fn example(name: &str) -> Config {
+    let file = folder().join(name);
+    let env = |name: &str| name.ends_with("_PASSWORD").then(|| "tulip".to_owned());
+    let text = std::fs::read_to_string(&file).unwrap();
+    Config::parse(&text, syntax::format_of(&file).unwrap(), &folder(), &env).unwrap()
+}
+
+fn strategies(name: &str) -> Vec<Strategy> {
+    example(name).pipelines.iter().map(|pipeline| pipeline.strategy).collect()
+}
+
+#[test]
+fn the_merge_example_merges() {
+    assert_eq!(strategies("merge.toml"), [Strategy::Merge]);
+}
+
+#[test]
+fn the_dedup_example_dedups() {
+    assert_eq!(strategies("dedup.yaml"), [Strategy::Dedup]);
+}
+
+#[test]
+fn the_full_example_has_every_strategy() {
+    assert_eq!(strategies("full.toml"), [Strategy::Merge, Strategy::Dedup, Strategy::Append]);
+}
+
+#[test]
+fn the_full_example_has_every_built_key() {
+    let text = std::fs::read_to_string(folder().join("full.toml")).unwrap();
+    for key in BUILT_KEYS.iter().chain(&["memory_limit", "scratch_dir", "brokers", "name", "listen"]) {
+        assert!(text.contains(&format!("\n{key} = ")), "{key}");
+    }
+}
+
+#[test]
+fn the_examples_name_only_columns_of_their_schemas() {
+    for pipeline in ["merge.toml", "dedup.yaml", "full.toml"].into_iter().flat_map(|name| example(name).pipelines) {
+        let lists = [&pipeline.unique_key, &pipeline.order_by, &pipeline.partition_by];
+        let named = lists.into_iter().flatten().chain(&pipeline.event_time).chain(pipeline.epoch_unit.by_column.keys());
+        for column in named {
+            assert!(pipeline.schema.as_ref().unwrap().find(column).is_some(), "{}: {column}", pipeline.name);
+        }
+    }
+}

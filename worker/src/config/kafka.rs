@@ -1,0 +1,198 @@
+//! `[kafka]`: the cluster, and what is passed to its client.
+
+use std::collections::BTreeMap;
+
+use super::entry::Entry;
+use super::section::Section;
+use super::{ConfigError, Secret, nearest};
+use crate::source::check_property;
+
+/// The librdkafka properties that only the worker may set, each with the reason.
+const RESERVED: &[(&[&str], &str)] = &[
+    (&["bootstrap.servers", "metadata.broker.list"], "the brokers belong in `kafka.brokers`"),
+    (
+        &["enable.auto.commit", "auto.commit.enable", "enable.auto.offset.store"],
+        "offsets are committed only once their rows are in the table",
+    ),
+    (
+        &["auto.offset.reset"],
+        "a silent reset would skip or repeat records, and a pipeline's `start` says where to begin",
+    ),
+    (&["isolation.level"], "records of aborted transactions must never be read"),
+    (&["enable.partition.eof"], "the worker decides how it learns of a partition's end"),
+    (&["partition.assignment.strategy", "group.protocol"], "the worker relies on how partitions are handed over"),
+    (&["allow.auto.create.topics"], "a missing topic is waited for, never created"),
+];
+
+/// What a misspelt property is compared with. librdkafka decides which ones exist.
+const USUAL: &[&str] = &[
+    "client.id",
+    "client.rack",
+    "fetch.max.bytes",
+    "group.id",
+    "group.instance.id",
+    "heartbeat.interval.ms",
+    "max.partition.fetch.bytes",
+    "max.poll.interval.ms",
+    "sasl.mechanism",
+    "sasl.password",
+    "sasl.username",
+    "security.protocol",
+    "session.timeout.ms",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.key.password",
+];
+
+/// How to reach Kafka.
+#[derive(Clone, Debug)]
+pub struct KafkaConfig {
+    /// `host:port` pairs, joined by commas.
+    pub brokers: String,
+    /// The cluster's part of the id under which a table stores an offset.
+    pub name: String,
+    /// The first part of each pipeline's consumer group.
+    pub group_id: String,
+    /// For librdkafka, without `group.id`.
+    pub properties: BTreeMap<String, Secret>,
+}
+
+impl KafkaConfig {
+    pub(super) fn read(table: &Entry) -> Result<Self, ConfigError> {
+        let section = Section::open(table, &["brokers", "name", "properties"])?;
+        let brokers = section.read("brokers", brokers)?.ok_or_else(|| {
+            ConfigError::new("kafka.brokers", "is required; write a broker's address, such as \"localhost:9092\"")
+        })?;
+        let name = section.read("name", |entry| entry.parse(name))?.unwrap_or_else(|| "default".to_owned());
+        let mut written = section.table("properties").leaves()?;
+        let group_id = written.remove("group.id").map_or_else(|| Ok("lakeweir".to_owned()), |entry| entry.text())?;
+        let mut properties = BTreeMap::new();
+        for (key, entry) in written {
+            let value = property(&key, &entry)?;
+            properties.insert(key, value);
+        }
+        Ok(Self { brokers, name, group_id, properties })
+    }
+}
+
+fn brokers(entry: &Entry) -> Result<String, ConfigError> {
+    let brokers = entry.list()?.join(",");
+    if brokers.split(',').all(|broker| broker.trim().is_empty()) {
+        return Err(entry.fault("names no broker; write an address such as \"localhost:9092\""));
+    }
+    if brokers.contains('@') {
+        return Err(entry.fault("holds credentials; move them to sasl.username and sasl.password in kafka.properties"));
+    }
+    Ok(brokers)
+}
+
+fn name(text: &str) -> Result<String, String> {
+    if text.contains('/') {
+        return Err("has a slash, which separates the parts of a stored offset's id; use a dash instead".to_owned());
+    }
+    Ok(text.to_owned())
+}
+
+fn property(key: &str, entry: &Entry) -> Result<Secret, ConfigError> {
+    // librdkafka takes a topic's property with or without this prefix.
+    let bare = key.strip_prefix("topic.").unwrap_or(key);
+    if let Some((_, reason)) = RESERVED.iter().find(|(keys, _)| keys.contains(&bare)) {
+        return Err(entry.fault(format!("cannot be set, since {reason}; remove it")));
+    }
+    let value = entry.secret()?;
+    check_property(key, value.expose()).map_err(|reason| {
+        let guess = nearest(key, USUAL.iter().copied()).filter(|_| reason.contains("No such configuration property"));
+        let fix = match guess {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => "librdkafka's CONFIGURATION.md lists the properties and their values".to_owned(),
+        };
+        entry.fault(format!("{}; {fix}", value.redact(reason.trim_end())))
+    })?;
+    Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::fixture::{assert_refused, toml, yaml};
+
+    fn kafka(keys: &str) -> Result<KafkaConfig, ConfigError> {
+        yaml(&format!("kafka: {{{keys}}}\npipelines: {{p: {{topics: t, table: t}}}}")).map(|config| config.kafka)
+    }
+
+    fn properties(keys: &str) -> Result<KafkaConfig, ConfigError> {
+        kafka(&format!("brokers: k, properties: {{{keys}}}"))
+    }
+
+    #[test]
+    fn brokers_alone_are_enough() {
+        let kafka = kafka("brokers: ['a:1', 'b:2']").unwrap();
+        assert_eq!([kafka.brokers, kafka.name, kafka.group_id], ["a:1,b:2", "default", "lakeweir"]);
+    }
+
+    #[test]
+    fn brokers_are_required_and_carry_no_credentials() {
+        assert_refused(kafka(""), "kafka.brokers", "required");
+        assert_refused(kafka("brokers: []"), "kafka.brokers", "no broker");
+        let error = assert_refused(kafka("brokers: 'me:tulip@k:9092'"), "kafka.brokers", "sasl.password");
+        assert!(!error.message.contains("tulip"));
+    }
+
+    #[test]
+    fn a_cluster_name_has_no_slash() {
+        assert_refused(kafka("brokers: k, name: eu/west"), "kafka.name", "slash");
+    }
+
+    #[test]
+    fn toml_keys_keep_their_dots_with_or_without_quotes() {
+        let text = "pipelines.p = {topics = 't', table = 't'}\n[kafka]\nbrokers = 'k'\n[kafka.properties]\n\
+                    group.id = 'ours'\nsession.timeout.ms = 9000\n'check.crcs' = true\n";
+        let kafka = toml(text).unwrap().kafka;
+        let properties: Vec<_> = kafka.properties.iter().map(|(key, value)| (key.as_str(), value.expose())).collect();
+        assert_eq!(kafka.group_id, "ours");
+        assert_eq!(properties, [("check.crcs", "true"), ("session.timeout.ms", "9000")]);
+        assert_refused(toml(&format!("{text}'group.id' = 'theirs'")), "kafka.properties.group.id", "twice");
+    }
+
+    #[test]
+    fn the_workers_own_properties_are_refused_under_both_names() {
+        for key in RESERVED.iter().flat_map(|(keys, _)| *keys) {
+            for key in [key.to_string(), format!("topic.{key}")] {
+                assert_refused(properties(&format!("{key}: x")), &format!("kafka.properties.{key}"), "cannot be set");
+            }
+        }
+    }
+
+    #[test]
+    fn other_properties_that_start_with_topic_pass() {
+        assert_eq!(properties("topic.metadata.refresh.interval.ms: 5000").unwrap().properties.len(), 1);
+    }
+
+    #[test]
+    fn a_misspelt_property_gets_its_fix() {
+        assert_refused(properties("sasl.pasword: x"), "kafka.properties.sasl.pasword", "`sasl.password`");
+    }
+
+    #[test]
+    fn every_suggested_property_exists() {
+        for key in USUAL {
+            let refusal = check_property(key, "1").err().unwrap_or_default();
+            assert!(!refusal.contains("No such"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_refused_value_is_not_shown() {
+        for key in ["security.protocol", "debug", "session.timeout.ms", "no.such.thing"] {
+            let error = properties(&format!("{key}: '${{PASSWORD}}'")).unwrap_err();
+            assert!(error.path.ends_with(key) && !error.message.contains("tulip"), "{error}");
+        }
+    }
+
+    #[test]
+    fn debug_output_hides_the_values() {
+        let shown = format!("{:?}", properties("sasl.password: '${PASSWORD}'").unwrap());
+        assert!(shown.contains("sasl.password") && !shown.contains("tulip"), "{shown}");
+    }
+}

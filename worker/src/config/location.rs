@@ -1,0 +1,185 @@
+//! Where a table or its state lives.
+//!
+//! Each place has one spelling, so that places can be compared. A URL may hold a credential, so no error quotes one.
+
+use std::path::{Component, Path, PathBuf};
+
+use object_store::path::Path as StorePath;
+use url::Url;
+
+const CREDENTIALS: &str = "the URL holds credentials, a port or a query; move them to [storage]";
+const FORMS: &str = "write a local path, or a URL that starts with s3://, gs://, az:// or abfss://";
+
+/// Reads a local path or a store's URL as an absolute URL with no slash at its end.
+pub(super) fn parse(text: &str, folder: &Path) -> Result<Url, String> {
+    let url = match scheme(text).as_deref() {
+        None => file_url(&local(text, folder)?)?,
+        Some("file") => {
+            let path = url(text)?.to_file_path();
+            file_url(&normalise(&path.map_err(|()| "a file URL names no host; start it with file:///")?))?
+        }
+        Some("s3" | "gs" | "az" | "abfss") => remote(url(text)?)?,
+        Some("s3a" | "s3n") => return Err("Hadoop's schemes are not supported; write s3:// instead".to_owned()),
+        Some(other) => return Err(format!("the scheme `{other}` is not supported; {FORMS}")),
+    };
+    match StorePath::from_url_path(url.path()) {
+        Ok(_) => Ok(url),
+        Err(_) => Err("the path has an empty part or a control character; remove it".to_owned()),
+    }
+}
+
+/// Reads a path on this machine as an absolute one. A relative path starts at `folder`.
+pub(super) fn local(text: &str, folder: &Path) -> Result<PathBuf, String> {
+    if scheme(text).is_some() {
+        return Err("is a URL; write the path of a local folder".to_owned());
+    }
+    if text == "~" || text.starts_with("~/") {
+        return Err("`~` means the home folder only to a shell; write ${HOME} instead".to_owned());
+    }
+    let path = std::path::absolute(folder.join(text));
+    path.map(|path| normalise(&path)).map_err(|error| format!("cannot be resolved ({error}); write an absolute path"))
+}
+
+/// `<table>_lakeweir`, unless the table fills its bucket and so has nothing beside it.
+pub(super) fn beside(table: &Url) -> Option<Url> {
+    let mut state = table.clone();
+    state.set_path(&format!("{}_lakeweir", table.path()));
+    (!table.path().is_empty()).then_some(state)
+}
+
+/// Whether `inner` is `outer` or lies below it.
+pub(super) fn contains(outer: &Url, inner: &Url) -> bool {
+    let path = |url: &Url| StorePath::from_url_path(url.path()).unwrap_or_default();
+    (outer.scheme(), outer.authority()) == (inner.scheme(), inner.authority())
+        && path(inner).prefix_matches(&path(outer))
+}
+
+/// One slash is enough, so that `s3:/lake` is a faulty URL rather than a local folder called `s3:`.
+fn scheme(text: &str) -> Option<String> {
+    let (scheme, rest) = text.split_once(':')?;
+    let is_scheme = scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+' || c == '-');
+    (is_scheme && rest.starts_with('/')).then(|| scheme.to_ascii_lowercase())
+}
+
+fn url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text)
+        .map_err(|error| format!("is not a URL ({error}); write scheme://bucket/path, and credentials in [storage]"))?;
+    // In Azure's URLs, the container stands where others have a user.
+    let has_user = !url.username().is_empty() && !matches!(url.scheme(), "az" | "abfss");
+    if has_user || url.password().is_some() || url.port().is_some() || url.query().is_some() {
+        return Err(CREDENTIALS.to_owned());
+    }
+    if url.fragment().is_some() {
+        return Err("a `#` ends a URL's path; write it as %23".to_owned());
+    }
+    Ok(url)
+}
+
+fn remote(mut url: Url) -> Result<Url, String> {
+    if url.host_str().is_none_or(str::is_empty) {
+        return Err(format!("the URL names no bucket; write {}://bucket/path", url.scheme()));
+    }
+    let path = url.path().trim_end_matches('/').to_owned();
+    if path.starts_with("//") {
+        return Err("the path has an empty part; remove the doubled slash".to_owned());
+    }
+    url.set_path(&path);
+    Ok(url)
+}
+
+fn file_url(path: &Path) -> Result<Url, String> {
+    if path.parent().is_none() {
+        return Err("is the root of the file system; name a folder below it".to_owned());
+    }
+    Url::from_file_path(path).map_err(|()| format!("cannot be made a file URL; {FORMS}"))
+}
+
+/// Resolves `.` and `..` by the text alone, since the folder need not exist yet.
+fn normalise(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => _ = normal.pop(),
+            name => normal.push(name),
+        }
+    }
+    normal
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(text: &str) -> Result<Url, String> {
+        parse(text, Path::new("/etc/lakeweir"))
+    }
+
+    #[test]
+    fn local_paths_become_absolute_file_urls() {
+        for text in ["/etc/lake/t", "../lake/t/", "./../lake//t/.", "file:///etc/x/../lake/t/", "file:/etc/lake/t"] {
+            assert_eq!(place(text).unwrap().as_str(), "file:///etc/lake/t", "{text}");
+        }
+    }
+
+    #[test]
+    fn odd_characters_in_a_local_path_survive() {
+        let url = place("my lake/50% #1?é").unwrap();
+        assert_eq!(url.to_file_path().unwrap(), Path::new("/etc/lakeweir/my lake/50% #1?é"));
+        assert_eq!(beside(&url).unwrap().to_file_path().unwrap(), Path::new("/etc/lakeweir/my lake/50% #1?é_lakeweir"));
+    }
+
+    #[test]
+    fn a_relative_folder_starts_at_the_working_directory() {
+        let url = parse("t", Path::new("conf")).unwrap();
+        assert_eq!(url.to_file_path().unwrap(), std::env::current_dir().unwrap().join("conf/t"));
+    }
+
+    #[test]
+    fn store_urls_lose_only_their_last_slash() {
+        for text in ["s3://lake/a/B", "gs://lake/t", "az://lake/t", "abfss://c@a.dfs.core.windows.net/t", "s3://lake"] {
+            assert_eq!(place(&format!("{text}/")).unwrap().as_str(), text);
+        }
+    }
+
+    #[test]
+    fn places_that_cannot_hold_a_table_are_refused() {
+        for (text, says) in [
+            ("hdfs://node/t", "`hdfs`"),
+            ("dbfs:/mnt/t", "`dbfs`"),
+            ("s3a://lake/t", "s3://"),
+            ("s3:/lake/t", "no bucket"),
+            ("s3:///t", "no bucket"),
+            ("s3://lake/a//b", "empty part"),
+            ("s3://lake//b", "empty part"),
+            ("s3://lake/a#b", "%23"),
+            ("file://lake/t", "file:///"),
+            ("~/lake", "${HOME}"),
+            ("/", "root"),
+        ] {
+            let fault = place(text).unwrap_err();
+            assert!(fault.contains(says), "{text}: {fault}");
+        }
+    }
+
+    #[test]
+    fn credentials_are_refused_and_not_shown() {
+        for text in [
+            "s3://me:tulip@lake/t",
+            "s3://tulip@lake/t",
+            "s3://me:tulip/x@lake/t",
+            "az://lake/t?sig=tulip",
+            "abfss://c:tulip@a.dfs.core.windows.net/t",
+        ] {
+            let fault = place(text).unwrap_err();
+            assert!(fault.contains("[storage]") && !fault.contains("tulip"), "{fault}");
+        }
+    }
+
+    #[test]
+    fn containment_goes_by_whole_path_parts_of_one_bucket() {
+        let holds = |outer, inner| contains(&place(outer).unwrap(), &place(inner).unwrap());
+        assert!(holds("s3://a/t", "s3://a/t") && holds("s3://a/t", "s3://a/%74/x") && holds("s3://a", "s3://a/x"));
+        assert!(!holds("s3://a/t", "s3://a/t_x") && !holds("s3://a/t", "s3://b/t") && !holds("s3://a/t", "gs://a/t"));
+    }
+}

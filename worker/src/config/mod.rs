@@ -1,0 +1,43 @@
+//! The configuration file, turned into checked, typed settings without connecting to anything.
+//!
+//! `syntax` makes a tree of the text, `section` and `entry` read the tree while tracking each key's path, and the
+//! remaining modules each own one part of the file. Whether a named column exists depends on the table, so it is
+//! not decided here.
+
+mod choices;
+mod ddl;
+mod entry;
+mod epoch;
+mod error;
+#[cfg(test)]
+mod examples;
+mod expand;
+mod file;
+#[cfg(test)]
+mod fixture;
+mod kafka;
+mod location;
+mod nearest;
+mod overlap;
+mod pipeline;
+mod secret;
+mod section;
+mod settings;
+mod start;
+mod storage;
+mod syntax;
+mod topics;
+mod unbuilt;
+mod worker;
+
+pub use choices::{OnError, Strategy, UpdateMode};
+pub use ddl::{parse_ddl, to_ddl, type_to_ddl};
+pub use epoch::{EpochUnit, EpochUnits};
+pub use error::ConfigError;
+pub use file::Config;
+pub use kafka::KafkaConfig;
+pub use nearest::nearest;
+pub use pipeline::PipelineConfig;
+pub use secret::Secret;
+pub use start::Start;
+pub use worker::WorkerConfig;

@@ -1,0 +1,104 @@
+//! Tables, state locations and topics that would get in each other's way.
+
+use itertools::Itertools;
+use url::Url;
+
+use super::location::contains;
+use super::{ConfigError, PipelineConfig, topics};
+
+/// Compares each pipeline with itself and with every other.
+pub(super) fn refuse(pipelines: &[PipelineConfig]) -> Result<(), ConfigError> {
+    for (earlier, later) in pipelines.iter().tuple_combinations() {
+        if same(&later.table, &earlier.table) {
+            refuse_shared_topic(later, earlier)?;
+        } else {
+            refuse_nested_table(later, earlier)?;
+            refuse_nested_table(earlier, later)?;
+            refuse_shared_state(later, earlier)?;
+        }
+    }
+    pipelines.iter().cartesian_product(pipelines).try_for_each(|(ours, theirs)| refuse_state_in_table(ours, theirs))
+}
+
+fn same(a: &Url, b: &Url) -> bool {
+    contains(a, b) && contains(b, a)
+}
+
+fn refuse_shared_topic(ours: &PipelineConfig, theirs: &PipelineConfig) -> Result<(), ConfigError> {
+    let Some(topic) = topics::shared(&ours.topics, &theirs.topics) else { return Ok(()) };
+    let message = format!(
+        "pipeline `{}` takes `{topic}` into the same table, which has one offset for each partition; leave the topic \
+         to one of them",
+        theirs.name
+    );
+    Err(ours.fault("topics", message))
+}
+
+fn refuse_nested_table(ours: &PipelineConfig, theirs: &PipelineConfig) -> Result<(), ConfigError> {
+    if contains(&theirs.table, &ours.table) {
+        return Err(ours.fault("table", inside_the_table_of(theirs)));
+    }
+    Ok(())
+}
+
+fn refuse_state_in_table(ours: &PipelineConfig, theirs: &PipelineConfig) -> Result<(), ConfigError> {
+    if contains(&theirs.table, &ours.state_location) {
+        return Err(ours.fault("state_location", inside_the_table_of(theirs)));
+    }
+    Ok(())
+}
+
+fn inside_the_table_of(pipeline: &PipelineConfig) -> String {
+    format!("is inside the table of pipeline `{}`, whose vacuum may delete it; choose a place beside it", pipeline.name)
+}
+
+fn refuse_shared_state(ours: &PipelineConfig, theirs: &PipelineConfig) -> Result<(), ConfigError> {
+    if same(&ours.state_location, &theirs.state_location) {
+        let message = format!(
+            "is also that of pipeline `{}`, so two tables would mix their dead letters and deletes; give each its own",
+            theirs.name
+        );
+        return Err(ours.fault("state_location", message));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::fixture::{assert_refused, pipeline, pipelines};
+
+    #[test]
+    fn state_stays_outside_every_table() {
+        for place in ["t", "t/state", "./x/../t/_state/"] {
+            assert_refused(pipeline(&format!("state_location: {place}")), "pipelines.p.state_location", "vacuum");
+        }
+        let result = pipelines("a: {topics: a, table: a, state_location: b/state}, b: {topics: b, table: b}");
+        assert_refused(result, "pipelines.a.state_location", "`b`");
+    }
+
+    #[test]
+    fn two_tables_do_not_share_their_state() {
+        let result = pipelines("a: {topics: a, table: a}, b: {topics: b, table: b, state_location: a_lakeweir/}");
+        assert_refused(result, "pipelines.b.state_location", "`a`");
+    }
+
+    #[test]
+    fn a_table_stays_outside_the_others() {
+        assert_refused(pipelines("a: {topics: a, table: t/a}, b: {topics: b, table: t}"), "pipelines.a.table", "`b`");
+        assert_refused(pipelines("a: {topics: a, table: t}, b: {topics: b, table: t/b}"), "pipelines.b.table", "`a`");
+    }
+
+    #[test]
+    fn one_topic_enters_a_table_once() {
+        for (a, b, named) in [("[x, eu]", "eu", "eu"), ("^e.*", "eu", "eu"), ("eu", "^e.*", "eu"), ("^e", "^e", "^e")] {
+            let result = pipelines(&format!("a: {{topics: {a}, table: t}}, b: {{topics: {b}, table: ./t/}}"));
+            assert_refused(result, "pipelines.b.topics", &format!("pipeline `a` takes `{named}`"));
+        }
+    }
+
+    #[test]
+    fn pipelines_may_share_a_table_or_a_topic() {
+        let all = pipelines("a: {topics: x, table: t}, b: {topics: ^y, table: t}, c: {topics: x, table: t2}").unwrap();
+        assert_eq!(all.len(), 3);
+    }
+}

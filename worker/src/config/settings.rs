@@ -1,0 +1,250 @@
+//! The pipeline keys of one section as they are written, and how `[defaults]` fills their gaps.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use arrow::datatypes::Fields;
+use bytesize::ByteSize;
+use itertools::Itertools;
+use strum::VariantNames;
+use url::Url;
+
+use super::entry::Entry;
+use super::section::Section;
+use super::{ConfigError, EpochUnits, OnError, Start, Strategy, UpdateMode, location, parse_ddl, topics, unbuilt};
+
+const LARGEST_COMMIT: ByteSize = ByteSize::gib(1);
+
+/// The keys that `Settings` holds.
+pub(super) const BUILT_KEYS: &[&str] = &[
+    "topics",
+    "table",
+    "state_location",
+    "strategy",
+    "unique_key",
+    "order_by",
+    "event_time",
+    "lookback",
+    "partition_by",
+    "schema",
+    "epoch_unit",
+    "delete_when",
+    "on_error",
+    "start",
+    "update_mode",
+    "table_properties",
+    "keys_stay_in_partition",
+    "commit_interval",
+    "commit_max_rows",
+    "commit_max_bytes",
+];
+
+/// A pipeline's section or `[defaults]`. Each value is valid by itself, and `None` where it is not written.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub topics: Option<Vec<String>>,
+    pub table: Option<Url>,
+    pub state_location: Option<Url>,
+    pub strategy: Option<Strategy>,
+    pub unique_key: Option<Vec<String>>,
+    pub order_by: Option<Vec<String>>,
+    pub event_time: Option<String>,
+    pub lookback: Option<Duration>,
+    pub partition_by: Option<Vec<String>>,
+    pub schema: Option<Fields>,
+    pub epoch_unit: Option<EpochUnits>,
+    pub delete_when: Option<String>,
+    pub on_error: Option<OnError>,
+    pub start: Option<Start>,
+    pub update_mode: Option<UpdateMode>,
+    pub table_properties: Option<BTreeMap<String, String>>,
+    pub keys_stay_in_partition: Option<bool>,
+    pub commit_interval: Option<Duration>,
+    pub commit_max_rows: Option<usize>,
+    pub commit_max_bytes: Option<usize>,
+}
+
+impl Settings {
+    pub fn read(table: &Entry, folder: &Path) -> Result<Self, ConfigError> {
+        let known = BUILT_KEYS.iter().copied().chain(unbuilt::pipeline_keys()).unique().collect_vec();
+        let section = Section::open(table, &known)?;
+        unbuilt::refuse(&section)?;
+        let place = |entry: &Entry| entry.parse(|text| location::parse(text, folder));
+        Ok(Self {
+            topics: section.read("topics", topics::read)?,
+            table: section.read("table", place)?,
+            state_location: section.read("state_location", place)?,
+            strategy: section.read("strategy", |entry| entry.choice(Strategy::VARIANTS))?,
+            unique_key: section.read("unique_key", columns)?,
+            order_by: section.read("order_by", columns)?,
+            event_time: section.read("event_time", Entry::text)?,
+            lookback: section.read("lookback", Entry::duration)?,
+            partition_by: section.read("partition_by", columns)?,
+            schema: section.read("schema", |entry| entry.parse(parse_ddl))?,
+            epoch_unit: section.read("epoch_unit", EpochUnits::read)?,
+            delete_when: section.read("delete_when", Entry::text)?,
+            on_error: section.read("on_error", |entry| entry.choice(OnError::VARIANTS))?,
+            start: section.read("start", |entry| entry.parse(str::parse))?,
+            update_mode: section.read("update_mode", |entry| entry.choice(UpdateMode::VARIANTS))?,
+            table_properties: section.read("table_properties", table_properties)?,
+            keys_stay_in_partition: section.read("keys_stay_in_partition", Entry::switch)?,
+            commit_interval: section.read("commit_interval", commit_interval)?,
+            commit_max_rows: section.read("commit_max_rows", Entry::count)?,
+            commit_max_bytes: section.read("commit_max_bytes", commit_max_bytes)?,
+        })
+    }
+
+    /// The strategy as written or, failing that, as the presence of a key implies.
+    pub fn strategy(&self) -> Strategy {
+        let has_key = self.unique_key.as_ref().is_some_and(|key| !key.is_empty());
+        self.strategy.unwrap_or(if has_key { Strategy::Merge } else { Strategy::Append })
+    }
+
+    /// Fills each gap with the default, unless the strategy has no use for it. A written list or map stands whole.
+    pub fn or(mut self, defaults: Self) -> Self {
+        self.strategy = self.strategy.or(defaults.strategy);
+        if self.strategy != Some(Strategy::Append) {
+            self.unique_key = self.unique_key.or(defaults.unique_key);
+        }
+        if self.strategy() != Strategy::Append {
+            self.keys_stay_in_partition = self.keys_stay_in_partition.or(defaults.keys_stay_in_partition);
+        }
+        if self.strategy() == Strategy::Merge {
+            self.order_by = self.order_by.or(defaults.order_by);
+            self.delete_when = self.delete_when.or(defaults.delete_when);
+            self.update_mode = self.update_mode.or(defaults.update_mode);
+        }
+        Self {
+            topics: self.topics.or(defaults.topics),
+            table: self.table.or(defaults.table),
+            state_location: self.state_location.or(defaults.state_location),
+            event_time: self.event_time.or(defaults.event_time),
+            lookback: self.lookback.or(defaults.lookback),
+            partition_by: self.partition_by.or(defaults.partition_by),
+            schema: self.schema.or(defaults.schema),
+            epoch_unit: self.epoch_unit.or(defaults.epoch_unit),
+            on_error: self.on_error.or(defaults.on_error),
+            start: self.start.or(defaults.start),
+            table_properties: self.table_properties.or(defaults.table_properties),
+            commit_interval: self.commit_interval.or(defaults.commit_interval),
+            commit_max_rows: self.commit_max_rows.or(defaults.commit_max_rows),
+            commit_max_bytes: self.commit_max_bytes.or(defaults.commit_max_bytes),
+            ..self
+        }
+    }
+}
+
+fn columns(entry: &Entry) -> Result<Vec<String>, ConfigError> {
+    let columns = entry.list()?;
+    if let Some(column) = columns.iter().duplicates_by(|column| column.to_lowercase()).next() {
+        return Err(entry.fault(format!("has the column `{column}` twice; remove one")));
+    }
+    Ok(columns)
+}
+
+fn table_properties(table: &Entry) -> Result<BTreeMap<String, String>, ConfigError> {
+    let property = |(key, entry): (String, Entry)| {
+        if key.eq_ignore_ascii_case("delta.setTransactionRetentionDuration") {
+            return Err(entry.fault("would let an idle partition's offset expire, and repeat its records; remove it"));
+        }
+        Ok((key, entry.verbatim()?))
+    };
+    table.leaves()?.into_iter().map(property).collect()
+}
+
+fn commit_interval(entry: &Entry) -> Result<Duration, ConfigError> {
+    match entry.duration()? {
+        Duration::ZERO => Err(entry.fault("is zero; write how long a record may wait for its commit, such as 1s")),
+        interval => Ok(interval),
+    }
+}
+
+fn commit_max_bytes(entry: &Entry) -> Result<usize, ConfigError> {
+    let size = entry.size()?;
+    let bytes = usize::try_from(size.as_u64()).ok().filter(|bytes| *bytes > 0 && size <= LARGEST_COMMIT);
+    bytes.ok_or_else(|| entry.fault(format!("{size} is out of range; write more than 0 and at most 1GiB")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::PipelineConfig;
+    use crate::config::fixture::{assert_refused, pipeline, with_sections, yaml};
+
+    const FOR_MERGES: &str =
+        "unique_key: id, order_by: n, delete_when: gone, update_mode: rewrite, keys_stay_in_partition: true";
+
+    fn with_defaults(defaults: &str, own: &str) -> Result<PipelineConfig, ConfigError> {
+        let text = format!(
+            "kafka: {{brokers: k}}\ndefaults: {{{defaults}}}\npipelines: {{p: {{topics: t, table: t, {own}}}}}"
+        );
+        yaml(&text).map(|mut config| config.pipelines.remove(0))
+    }
+
+    #[test]
+    fn every_key_may_be_a_default() {
+        let keys = format!(
+            "{FOR_MERGES}, strategy: merge, state_location: s, event_time: at, lookback: 1h, partition_by: day, \
+             schema: id INT, epoch_unit: ms, on_error: fail, start: latest, table_properties: {{a: b}}, \
+             commit_interval: 1s, commit_max_rows: 5, commit_max_bytes: 1MiB"
+        );
+        let text = format!("kafka: {{brokers: k}}\ndefaults: {{topics: t, table: t, {keys}}}\npipelines: {{p: }}");
+        assert_eq!(yaml(&text).unwrap().pipelines, [pipeline(&keys).unwrap()]);
+    }
+
+    #[test]
+    fn a_default_reaches_only_the_strategies_that_use_it() {
+        assert_eq!(with_defaults(FOR_MERGES, "").unwrap(), pipeline(FOR_MERGES).unwrap());
+        assert_eq!(with_defaults(FOR_MERGES, "strategy: append").unwrap(), pipeline("").unwrap());
+        assert_eq!(with_defaults(FOR_MERGES, "unique_key: []").unwrap(), pipeline("").unwrap());
+        let dedup = pipeline("strategy: dedup, unique_key: id, keys_stay_in_partition: true").unwrap();
+        assert_eq!(with_defaults(FOR_MERGES, "strategy: dedup").unwrap(), dedup);
+    }
+
+    #[test]
+    fn a_pipelines_own_value_replaces_the_default_whole() {
+        let own = "lookback: 2h, partition_by: [], table_properties: {b: c}";
+        let merged = with_defaults("lookback: 1h, partition_by: day, table_properties: {a: b}", own);
+        assert_eq!(merged.unwrap(), pipeline(own).unwrap());
+    }
+
+    #[test]
+    fn a_faulty_default_is_refused_even_where_no_pipeline_uses_it() {
+        assert_refused(with_sections("defaults: {update_mode: copy}"), "defaults.update_mode", "rewrite");
+    }
+
+    #[test]
+    fn a_column_may_stand_in_a_list_only_once() {
+        for key in ["unique_key", "order_by", "partition_by"] {
+            assert_refused(pipeline(&format!("{key}: [a, b, A]")), &format!("pipelines.p.{key}"), "`A` twice");
+        }
+    }
+
+    #[test]
+    fn table_properties_keep_their_case_and_become_text() {
+        let properties = pipeline("table_properties: {delta: {checkpointInterval: 20}, Pii: false}").unwrap();
+        let expected = [("delta.checkpointInterval", "20"), ("Pii", "false")];
+        assert_eq!(properties.table_properties, expected.map(|(key, value)| (key.into(), value.into())).into());
+    }
+
+    #[test]
+    fn offsets_may_not_be_set_to_expire() {
+        let key = "delta.setTransactionRetentionDuration";
+        let result = pipeline(&format!("table_properties: {{{key}: interval 1 day}}"));
+        assert_refused(result, &format!("pipelines.p.table_properties.{key}"), "offset");
+    }
+
+    #[test]
+    fn commit_limits_have_bounds() {
+        assert_eq!(pipeline("commit_max_bytes: 1GiB").unwrap().commit_max_bytes, 1 << 30);
+        assert_refused(pipeline("commit_max_bytes: 1025MiB"), "pipelines.p.commit_max_bytes", "at most 1GiB");
+        assert_refused(pipeline("commit_max_bytes: 0"), "pipelines.p.commit_max_bytes", "more than 0");
+        assert_refused(pipeline("commit_interval: 0s"), "pipelines.p.commit_interval", "zero");
+    }
+
+    #[test]
+    fn a_faulty_schema_is_reported_under_its_key() {
+        assert_refused(pipeline("schema: id INTEGR"), "pipelines.p.schema", "INTEGR");
+    }
+}

@@ -1,0 +1,103 @@
+//! `[storage]`: what is passed to the object store.
+
+use std::collections::BTreeMap;
+
+use object_store::aws::AmazonS3ConfigKey;
+use object_store::azure::AzureConfigKey;
+use object_store::gcp::GoogleConfigKey;
+
+use super::entry::Entry;
+use super::{ConfigError, Secret, nearest};
+
+/// What a misspelt key is compared with. `object_store` decides which ones exist, but cannot list them.
+const USUAL: &[&str] = &[
+    "allow_http",
+    "allow_invalid_certificates",
+    "aws_access_key_id",
+    "aws_allow_http",
+    "aws_endpoint_url",
+    "aws_region",
+    "aws_role_arn",
+    "aws_secret_access_key",
+    "aws_server_side_encryption",
+    "aws_session_token",
+    "aws_sse_kms_key_id",
+    "aws_virtual_hosted_style_request",
+    "azure_storage_account_key",
+    "azure_storage_account_name",
+    "azure_storage_client_id",
+    "azure_storage_client_secret",
+    "azure_storage_endpoint",
+    "azure_storage_sas_token",
+    "azure_storage_tenant_id",
+    "azure_storage_use_emulator",
+    "connect_timeout",
+    "google_application_credentials",
+    "google_service_account",
+    "google_service_account_key",
+    "proxy_url",
+    "timeout",
+];
+
+/// Reads the options, with their keys as written. Like `object_store::parse_url_opts`, it takes a key in any case.
+pub(super) fn read(table: &Entry) -> Result<BTreeMap<String, Secret>, ConfigError> {
+    let mut options = BTreeMap::<String, Secret>::new();
+    for (key, entry) in table.leaves()? {
+        if !is_known(&key) {
+            let fix = match nearest(&key, USUAL.iter().copied()) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => "the keys are those of the object_store crate, such as aws_region".to_owned(),
+            };
+            return Err(entry.fault(format!("is not an option of S3, Azure or Google Cloud Storage; {fix}")));
+        }
+        if let Some(twin) = options.keys().find(|other| other.eq_ignore_ascii_case(&key)) {
+            return Err(entry.fault(format!("is the same option as `{twin}`; keep one")));
+        }
+        options.insert(key, entry.secret()?);
+    }
+    Ok(options)
+}
+
+fn is_known(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    key.parse::<AmazonS3ConfigKey>().is_ok()
+        || key.parse::<AzureConfigKey>().is_ok()
+        || key.parse::<GoogleConfigKey>().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::fixture::{assert_refused, with_sections};
+
+    #[test]
+    fn every_suggested_key_exists() {
+        assert_eq!(USUAL.iter().find(|key| !is_known(key)), None);
+    }
+
+    #[test]
+    fn options_of_each_store_pass_as_written() {
+        let text = "storage: {AWS_REGION: eu, allow_http: true, azure_storage_account_name: a, google_bucket: b}";
+        let storage = with_sections(text).unwrap().storage;
+        assert_eq!([storage["AWS_REGION"].expose(), storage["allow_http"].expose()], ["eu", "true"]);
+        assert_eq!(storage.len(), 4);
+    }
+
+    #[test]
+    fn a_misspelt_key_gets_its_fix_and_its_value_is_not_shown() {
+        let result = with_sections("storage: {aws_secret_acess_key: '${PASSWORD}'}");
+        let error = assert_refused(result, "storage.aws_secret_acess_key", "`aws_secret_access_key`");
+        assert!(!error.message.contains("tulip"));
+    }
+
+    #[test]
+    fn a_key_in_two_cases_is_refused() {
+        assert_refused(with_sections("storage: {AWS_REGION: a, aws_region: b}"), "storage.aws_region", "AWS_REGION");
+    }
+
+    #[test]
+    fn debug_output_hides_the_values() {
+        let shown = format!("{:?}", with_sections("storage: {aws_token: '${PASSWORD}'}").unwrap());
+        assert!(shown.contains("aws_token") && !shown.contains("tulip"), "{shown}");
+    }
+}

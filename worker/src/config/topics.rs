@@ -1,0 +1,85 @@
+//! `topics`: names, and patterns that start with `^`.
+
+use itertools::Itertools;
+use regex::Regex;
+
+use super::ConfigError;
+use super::entry::Entry;
+
+/// Kafka's limit.
+const LONGEST_NAME: usize = 249;
+
+pub(super) fn read(entry: &Entry) -> Result<Vec<String>, ConfigError> {
+    let topics = entry.list()?;
+    if topics.is_empty() {
+        return Err(entry.fault("is empty; name at least one topic"));
+    }
+    if let Some(topic) = topics.iter().duplicates().next() {
+        return Err(entry.fault(format!("has `{topic}` twice; remove one")));
+    }
+    topics.iter().try_for_each(|topic| check(topic)).map_err(|message| entry.fault(message))?;
+    Ok(topics)
+}
+
+/// A topic or pattern that both lists take. What two different patterns share depends on the cluster.
+pub(super) fn shared<'a>(ours: &'a [String], theirs: &'a [String]) -> Option<&'a str> {
+    let takes = |pattern: &str, name: &str| {
+        is_pattern(pattern) && !is_pattern(name) && Regex::new(pattern).is_ok_and(|regex| regex.is_match(name))
+    };
+    ours.iter()
+        .cartesian_product(theirs)
+        .find_map(|(a, b)| if a == b || takes(b, a) { Some(a.as_str()) } else { takes(a, b).then_some(b.as_str()) })
+}
+
+fn is_pattern(topic: &str) -> bool {
+    topic.starts_with('^')
+}
+
+fn check(topic: &str) -> Result<(), String> {
+    if is_pattern(topic) {
+        return Regex::new(topic).map(drop).map_err(|error| {
+            let report = error.to_string();
+            let reason = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("`{topic}` is not a regular expression ({reason}); correct it, or drop the ^ to name one topic")
+        });
+    }
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    if topic.len() > LONGEST_NAME || !topic.chars().all(is_legal) || matches!(topic, "." | "..") {
+        return Err(format!(
+            "`{topic}` is not a topic's name, which has up to {LONGEST_NAME} letters, digits, dots, dashes and \
+             underscores; write several topics as a list, and start a pattern with ^"
+        ));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::fixture::{assert_refused, pipelines};
+
+    fn topics(value: &str) -> Result<Vec<String>, ConfigError> {
+        pipelines(&format!("p: {{table: t, topics: {value}}}")).map(|mut all| all.remove(0).topics)
+    }
+
+    #[test]
+    fn names_and_patterns_mix_and_one_needs_no_list() {
+        assert_eq!(topics(r"[shop.Orders-1, '^eu\..+$']").unwrap(), ["shop.Orders-1", r"^eu\..+$"]);
+        assert_eq!(topics("orders").unwrap(), ["orders"]);
+    }
+
+    #[test]
+    fn what_kafka_could_never_match_is_refused() {
+        for (value, says) in [
+            ("[]", "at least one"),
+            ("[a, b, a]", "`a` twice"),
+            ("'a,b'", "as a list"),
+            ("'orders.*'", "with ^"),
+            ("'^orders('", "unclosed group"),
+            ("'..'", "not a topic"),
+            (&"a".repeat(250), "249"),
+        ] {
+            assert_refused(topics(value), "pipelines.p.topics", says);
+        }
+    }
+}

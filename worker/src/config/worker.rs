@@ -1,0 +1,66 @@
+//! `[worker]`: what the process may use of its machine.
+
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+
+use super::entry::Entry;
+use super::section::Section;
+use super::{ConfigError, location};
+
+const LEAST_MEMORY: ByteSize = ByteSize::mib(256);
+
+/// The resources of the process. `None` leaves the choice to the worker.
+#[derive(Clone, Debug, Default)]
+pub struct WorkerConfig {
+    /// In bytes, for the whole process.
+    pub memory_limit: Option<u64>,
+    /// An absolute path.
+    pub scratch_dir: Option<PathBuf>,
+}
+
+impl WorkerConfig {
+    pub(super) fn read(table: &Entry, folder: &Path) -> Result<Self, ConfigError> {
+        let section = Section::open(table, &["memory_limit", "scratch_dir"])?;
+        Ok(Self {
+            memory_limit: section.read("memory_limit", memory_limit)?,
+            scratch_dir: section.read("scratch_dir", |entry| entry.parse(|text| location::local(text, folder)))?,
+        })
+    }
+}
+
+fn memory_limit(entry: &Entry) -> Result<u64, ConfigError> {
+    match entry.size()? {
+        size if size < LEAST_MEMORY => {
+            Err(entry.fault(format!("{size} is too little to run in; allow 256MiB or more")))
+        }
+        size => Ok(size.as_u64()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::fixture::{assert_refused, with_sections};
+
+    #[test]
+    fn memory_is_a_size_in_any_common_spelling() {
+        for (text, bytes) in [("256MiB", 1 << 28), ("2Gi", 1 << 31), ("1.5 GB", 1_500_000_000), ("536870912", 1 << 29)]
+        {
+            let config = with_sections(&format!("worker: {{memory_limit: {text}}}")).unwrap();
+            assert_eq!(config.worker.memory_limit, Some(bytes));
+        }
+        assert_refused(with_sections("worker: {memory_limit: lots}"), "worker.memory_limit", "not a size");
+    }
+
+    #[test]
+    fn too_little_memory_is_refused() {
+        assert_refused(with_sections("worker: {memory_limit: 255MiB}"), "worker.memory_limit", "256MiB");
+    }
+
+    #[test]
+    fn scratch_starts_at_the_files_folder_and_is_local() {
+        let config = with_sections("worker: {scratch_dir: ../scratch}").unwrap();
+        assert_eq!(config.worker.scratch_dir, Some("/etc/scratch".into()));
+        assert_refused(with_sections("worker: {scratch_dir: 's3://b/x'}"), "worker.scratch_dir", "local");
+    }
+}
