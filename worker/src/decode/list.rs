@@ -1,0 +1,63 @@
+//! Reads a JSON array into an `ARRAY` column.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::FieldRef;
+use arrow::error::ArrowError;
+
+use super::column::Column;
+use super::fault::Fault;
+use super::offsets::Offsets;
+use super::place::Place;
+use super::tokens::Tokens;
+use super::unknown::Sightings;
+
+pub struct List {
+    element: FieldRef,
+    elements: Column,
+    offsets: Offsets,
+}
+
+impl List {
+    pub fn new(element: &FieldRef, place: &Place, capacity: usize) -> Result<Self, ArrowError> {
+        let elements = Column::new(element.data_type(), place, capacity)?;
+        Ok(Self { element: element.clone(), elements, offsets: Offsets::new(capacity) })
+    }
+
+    /// Consumes the array that was peeked, and adds it as a row.
+    pub fn read(&mut self, tokens: &mut Tokens, unknown: &mut Sightings) -> Result<(), Fault> {
+        let start = self.elements.rows();
+        let mut row = start;
+        while let Some(peek) = tokens.element(row == start)? {
+            let fault = match self.elements.read(peek, tokens, unknown) {
+                Ok(()) if self.element.is_nullable() || !self.elements.is_null(row) => {
+                    row += 1;
+                    continue;
+                }
+                Ok(()) => Fault::null(),
+                Err(fault) if fault.is_fatal() => return Err(fault),
+                Err(fault) => fault,
+            };
+            while let Some(peek) = tokens.element(false)? {
+                tokens.skip(peek)?;
+            }
+            return Err(fault.at(row - start));
+        }
+        self.offsets.push(row);
+        Ok(())
+    }
+
+    pub fn push_null(&mut self) {
+        self.offsets.push_empty();
+    }
+
+    pub fn truncate(&mut self, rows: usize) {
+        self.elements.truncate(self.offsets.truncate(rows));
+    }
+
+    pub fn finish(self, nulls: Option<NullBuffer>) -> Result<ArrayRef, ArrowError> {
+        Ok(Arc::new(ListArray::try_new(self.element, self.offsets.finish()?, self.elements.finish()?, nulls)?))
+    }
+}

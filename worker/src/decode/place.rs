@@ -1,0 +1,29 @@
+//! Where a column stands in the schema, and the `epoch_unit` that holds there.
+
+use super::names::fold_case;
+use crate::config::{EpochUnit, EpochUnits};
+
+pub struct Place<'a> {
+    units: &'a EpochUnits,
+    /// Field names joined by dots. Arrays and maps add no step.
+    pub path: String,
+    /// That of the nearest enclosing column that has one, else the pipeline's.
+    pub unit: Option<EpochUnit>,
+}
+
+impl<'a> Place<'a> {
+    pub fn root(units: &'a EpochUnits) -> Self {
+        Self { units, path: String::new(), unit: units.all }
+    }
+
+    pub fn field(&self, name: &str) -> Self {
+        let path = self.prefix() + name;
+        let own = self.units.by_column.iter().find(|(column, _)| fold_case(column).eq(fold_case(&path)));
+        Self { units: self.units, unit: own.map(|(_, unit)| *unit).or(self.unit), path }
+    }
+
+    /// What the paths of the fields inside this column start with.
+    pub fn prefix(&self) -> String {
+        if self.path.is_empty() { String::new() } else { format!("{}.", self.path) }
+    }
+}

@@ -1,0 +1,35 @@
+//! Why a record becomes a dead letter.
+
+/// The `reason` and the `error` of a dead letter.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rejection {
+    pub reason: Reason,
+    /// Names the column and the value, and says what to do.
+    pub error: String,
+}
+
+/// The fixed codes that dead letters are grouped by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    /// The message is not one JSON value in UTF-8.
+    InvalidJson,
+    /// The message is JSON of another kind than an object.
+    NotAnObject,
+    /// Objects and arrays are nested beyond the limit.
+    TooDeep,
+    /// A value does not fit its column's type.
+    InvalidValue,
+    /// A `NOT NULL` column has no value.
+    NullValue,
+    /// The message key does not give the key's fields.
+    InvalidKey,
+    /// Every column of the key is null.
+    NullKey,
+    /// `order_by` or `event_time` is null.
+    NullVersion,
+    /// The row breaks a constraint of the table.
+    Constraint,
+    /// One of the pipeline's SQL expressions fails on the row.
+    Expression,
+}
