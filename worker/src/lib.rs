@@ -1,1 +1,18 @@
-//! Keeps Delta Lake tables in step with Kafka topics.
+//! Keeps Delta Lake tables in step with Kafka topics. ARCHITECTURE.md is the map of the modules.
+
+mod budget;
+mod cli;
+mod config;
+mod decode;
+mod host;
+mod index;
+mod maintenance;
+mod outbox;
+mod pipeline;
+mod source;
+mod strategy;
+mod table;
+mod telemetry;
+mod transform;
+
+pub use cli::main;

@@ -40,6 +40,7 @@ impl Config {
     }
 
     /// Reads `text` as if it were a file in `folder`, with the variables that `env` knows.
+    #[cfg(test)]
     pub fn parse(
         text: &str,
         format: FileFormat,

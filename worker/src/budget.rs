@@ -1,0 +1,45 @@
+//! Shares `memory_limit` out among the pipelines and their stages.
+
+use std::path::PathBuf;
+
+use sysinfo::System;
+
+use crate::config::WorkerConfig;
+
+const MIB: usize = 1 << 20;
+/// The program itself, its threads, and what the allocator holds back.
+const OVERHEAD: usize = 96 * MIB;
+
+/// What one pipeline may hold, in bytes.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    /// Messages that librdkafka has fetched ahead.
+    pub fetched: usize,
+    /// One decoded batch. About four are alive at once: the next, this one, its kept rows and their Parquet.
+    pub batch: usize,
+    pub index: usize,
+    /// The decoded rows of a compaction, and again the file that it writes.
+    pub compaction: usize,
+    pub scratch_dir: PathBuf,
+}
+
+impl Budget {
+    pub fn new(worker: &WorkerConfig, pipelines: usize) -> Self {
+        let limit = usize::try_from(worker.memory_limit.unwrap_or_else(available_memory)).unwrap_or(usize::MAX);
+        let share = limit.saturating_sub(OVERHEAD) / pipelines.max(1);
+        Self {
+            fetched: (share / 40).clamp(MIB, 64 * MIB),
+            batch: (share / 20).max(MIB),
+            index: share / 3,
+            compaction: (share / 28).clamp(MIB, 128 * MIB),
+            scratch_dir: worker.scratch_dir.clone().unwrap_or_else(std::env::temp_dir),
+        }
+    }
+}
+
+/// The container's limit, else the machine's memory.
+fn available_memory() -> u64 {
+    let mut system = System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+}

@@ -1,0 +1,50 @@
+//! `lakeweir compact`.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use tokio::sync::Mutex;
+use tracing::Instrument;
+
+use super::output::Output;
+use super::setup::{ConfigFile, Setup};
+use crate::maintenance::{Effort, Maintenance};
+use crate::outbox::Tables;
+use crate::pipeline::{check_state, explain};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Needed where the file has several
+    pipeline: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<()> {
+    let setup = Setup::load(arguments.config)?;
+    let (context, span) = setup.connect(setup.pipeline(arguments.pipeline)?, 1)?;
+    let pass = async {
+        let tables = Tables::open(&context.table, &context.state).await?;
+        ensure!(
+            tables.main.snapshot().exists(),
+            "{} does not exist yet; `lakeweir run` creates it",
+            context.config.table
+        );
+        check_state(&context, &tables)?;
+        context.table.check_conditional_puts().await?;
+        Maintenance::new(context.clone(), Arc::new(Mutex::new(tables))).pass(Effort::Thorough).await
+    };
+    let done = pass.instrument(span).await.map_err(|error| explain(&context, error))?;
+    let counts = [
+        ("compacted", done.files_compacted),
+        ("written", done.files_written),
+        ("vacuumed", done.files_vacuumed),
+        ("checkpoints", done.checkpoints),
+        ("log_files_deleted", done.log_files_deleted),
+    ];
+    let columns = counts.map(|(name, count)| (name, Arc::new(UInt64Array::from(vec![count as u64])) as ArrayRef));
+    arguments.output.print(&[RecordBatch::try_from_iter(columns)?])
+}

@@ -1,0 +1,107 @@
+//! `lakeweir demo`: a real worker process on an embedded broker, killed twice on the way.
+
+mod orders;
+mod verdict;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use orders::Orders;
+use tokio::process::{Child, Command};
+
+use super::Usage;
+use super::setup::{ConfigFile, Setup};
+use crate::pipeline::ledger::Ledger;
+use crate::source::EmbeddedBroker;
+use crate::table::Table;
+
+const TOPIC: &str = "orders";
+const PARTITIONS: i64 = 4;
+const RECORDS: u64 = 60_000;
+const WAVE: u64 = 500;
+/// The stream stays at most this far ahead of the table.
+const LEAD: u64 = 8 * WAVE;
+const KILLS: u64 = 2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A new or empty folder for the table [default: a temporary one, which is kept]
+    #[arg(long, value_name = "FOLDER")]
+    dir: Option<PathBuf>,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<()> {
+    let folder = match arguments.dir {
+        Some(folder) => folder,
+        None => tempfile::Builder::new().prefix("lakeweir-demo-").tempdir()?.keep(),
+    };
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    ensure!(
+        fs::read_dir(&folder)?.next().is_none(),
+        Usage(format!("{} is not empty; name a new folder", folder.display()))
+    );
+    let broker = EmbeddedBroker::start(TOPIC, PARTITIONS as i32)?;
+    let config = folder.join("lakeweir.toml");
+    fs::write(&config, include_str!("lakeweir.toml").replace("BROKER", &broker.address))?;
+    let setup = Setup::load(ConfigFile { path: config.clone() })?;
+    let mut table = Table::open(setup.store(&setup.pipeline(None)?.table, &setup.telemetry.pipeline(TOPIC))?).await?;
+
+    eprintln!(
+        "Streaming {RECORDS} changes of orders through an embedded Kafka broker into a\nDelta table: updates, resends, deletes, and late and broken records."
+    );
+    let orders = stream(&broker, &config, &mut table).await?;
+    verdict::report(&setup, &config, &table, &orders).await
+}
+
+async fn stream(broker: &EmbeddedBroker, config: &Path, table: &mut Table) -> Result<Orders> {
+    let style = ProgressStyle::with_template("{bar:36} {human_pos}/{human_len} in the table {msg}")?;
+    let progress = ProgressBar::new(RECORDS).with_style(style).with_message("(joining group)");
+    let (ledger, log) = (Ledger { cluster: "default".into() }, config.with_file_name("worker.log"));
+    let (mut orders, mut worker, mut kills) = (Orders::new(), start_worker(config, &log)?, 0);
+    while progress.position() < RECORDS {
+        if orders.tally.total() < RECORDS.min(progress.position() + LEAD) {
+            for message in (0..WAVE).map(|_| orders.next_message()) {
+                broker.send(
+                    TOPIC,
+                    (message.id % PARTITIONS) as i32,
+                    &message.id.to_string(),
+                    message.value.as_deref(),
+                )?;
+            }
+            broker.flush()?;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        table.catch_up().await?;
+        let committed = u64::try_from(ledger.offsets(table.snapshot()).values().sum::<i64>())?;
+        if committed > progress.position() {
+            progress.set_position(committed);
+            progress.set_message("");
+        }
+        if let Some(status) = worker.try_wait()? {
+            bail!("the worker has ended ({status}); see {}", log.display());
+        }
+        if kills < KILLS && committed > RECORDS * (kills + 1) / (KILLS + 1) {
+            worker.kill().await?;
+            let in_flight = orders.tally.total() - committed;
+            progress
+                .suspend(|| eprintln!("Killed the worker with {in_flight} records in flight, and started another."));
+            progress.set_message("(joining group)");
+            (worker, kills) = (start_worker(config, &log)?, kills + 1);
+        }
+    }
+    progress.finish_and_clear();
+    worker.kill().await?;
+    table.catch_up().await?;
+    Ok(orders)
+}
+
+fn start_worker(config: &Path, log: &Path) -> Result<Child> {
+    let log = File::options().create(true).append(true).open(log)?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["run", "-c"]).arg(config).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).kill_on_drop(true);
+    command.spawn().context("cannot start a worker")
+}

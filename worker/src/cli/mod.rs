@@ -1,0 +1,74 @@
+//! The command line. Logs go to standard error, and results to standard output.
+
+mod compact;
+mod demo;
+mod offsets;
+mod output;
+mod query;
+mod run;
+mod setup;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::config::ConfigError;
+use crate::telemetry::start_logging;
+
+/// Keeps Delta Lake tables in step with Kafka topics, exactly once.
+#[derive(Parser)]
+#[command(version, args_override_self = true, after_help = "To see it work with nothing installed: lakeweir demo")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Ingest until SIGTERM, then commit and leave
+    Run(run::Arguments),
+    /// Stream made-up orders through an embedded broker, and kill the worker on the way
+    Demo(demo::Arguments),
+    /// Run SQL over the pipelines' tables
+    Query(query::Arguments),
+    /// Show or set a table's offsets
+    Offsets(offsets::Arguments),
+    /// Compact, checkpoint and vacuum now; `run` does all three by itself
+    Compact(compact::Arguments),
+}
+
+/// A mistake on the command line.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Runs the command that the process was given. The status is 1 for a failure, and 2 for bad usage or configuration.
+pub fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    start_logging(if matches!(command, Command::Run(_) | Command::Compact(_)) { "info" } else { "warn" });
+    let Err(error) = execute(command) else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::from(if error.is::<ConfigError>() || error.is::<Usage>() { 2 } else { 1 })
+}
+
+fn execute(command: Command) -> Result<()> {
+    // Planning SQL recurses deeply, above all in a debug build.
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(16 << 20).enable_all().build()?;
+    let task = runtime.spawn(async {
+        match command {
+            Command::Run(arguments) => run::execute(arguments).await,
+            Command::Demo(arguments) => demo::execute(arguments).await,
+            Command::Query(arguments) => query::execute(arguments).await,
+            Command::Offsets(arguments) => offsets::execute(arguments).await,
+            Command::Compact(arguments) => compact::execute(arguments).await,
+        }
+    });
+    let result = runtime.block_on(task);
+    runtime.shutdown_background();
+    result?
+}

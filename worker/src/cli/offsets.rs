@@ -1,0 +1,124 @@
+//! `lakeweir offsets`.
+
+use std::io::{IsTerminal, stdin};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use clap::ArgGroup;
+use tracing::Instrument;
+
+use super::Usage;
+use super::output::Output;
+use super::setup::{ConfigFile, Setup};
+use crate::config::{Start, Strategy};
+use crate::pipeline::Context;
+use crate::pipeline::ledger::Ledger;
+use crate::pipeline::reposition::{Reposition, Target};
+use crate::source::{Offsets, Partition};
+use crate::table::Table;
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("change").args(["to", "set", "from_version", "keep"])))]
+pub struct Arguments {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Needed where the file has several
+    pipeline: Option<String>,
+    /// Move every partition to `earliest`, `latest` or a time
+    #[arg(long, value_name = "POSITION")]
+    to: Option<Start>,
+    /// Set the next offset to read of one partition; may be repeated
+    #[arg(long, value_name = "TOPIC:PARTITION=OFFSET", value_parser = parse_offset)]
+    set: Vec<(Partition, i64)>,
+    /// Take the offsets that the table had at this version
+    #[arg(long, value_name = "VERSION")]
+    from_version: Option<i64>,
+    /// Keep the offsets, and accept what the pipeline stopped for
+    #[arg(long)]
+    keep: bool,
+    /// Do not ask before changing anything
+    #[arg(short, long, requires = "change")]
+    yes: bool,
+    /// Say what would change, and change nothing
+    #[arg(long, requires = "change")]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn parse_offset(text: &str) -> Result<(Partition, i64), String> {
+    let parsed = text.rsplit_once('=').and_then(|(partition, offset)| {
+        let (topic, number) = partition.rsplit_once(':')?;
+        Some((Partition::new(topic, number.parse().ok()?), offset.parse().ok()?))
+    });
+    parsed.ok_or_else(|| "write it like orders:0=1500".into())
+}
+
+pub async fn execute(arguments: Arguments) -> Result<()> {
+    let Arguments { config, pipeline, to, set, from_version, keep, yes, dry_run, output } = arguments;
+    let setup = Setup::load(config)?;
+    let pipeline = setup.pipeline(pipeline)?;
+    let exactly = (!set.is_empty()).then(|| Target::Exactly(set.into_iter().collect()));
+    let Some(target) =
+        to.map(Target::To).or(exactly).or(from_version.map(Target::AsOf)).or(keep.then_some(Target::Keep))
+    else {
+        let table = Table::open(setup.store(&pipeline.table, &setup.telemetry.pipeline(&pipeline.name))?).await?;
+        let offsets = Ledger { cluster: setup.config.kafka.name.clone() }.offsets(table.snapshot());
+        return output.print(&[rows(&offsets, &[("offset", &offsets)])?]);
+    };
+    let (context, span) = setup.connect(pipeline, 1)?;
+    let change = async {
+        let reposition = Reposition::plan(&context, target).await?;
+        let before = context.ledger.offsets(reposition.snapshot());
+        output.print(&[rows(&reposition.offsets, &[("offset", &before), ("new_offset", &reposition.offsets)])?])?;
+        describe(&context, &before, &reposition);
+        if dry_run {
+            eprintln!("Nothing was changed.");
+        } else {
+            confirm(yes)?;
+            eprintln!("The offsets are set, in version {} of the table.", reposition.apply(&context).await?);
+        }
+        Ok(())
+    };
+    change.instrument(span).await
+}
+
+fn describe(context: &Context, before: &Offsets, reposition: &Reposition) {
+    let moves = || reposition.offsets.iter().filter_map(|(partition, after)| Some(after - before.get(partition)?));
+    let (again, skipped) = (-moves().filter(|by| *by < 0).sum::<i64>(), moves().filter(|by| *by > 0).sum::<i64>());
+    eprintln!("Every row of the table is kept. {again} offsets will be read again, and {skipped} passed over.");
+    if again > 0 && context.config.strategy == Strategy::Append {
+        eprintln!("Under `append`, a record that the table still holds will be in it twice.");
+    }
+    reposition.accepts.iter().for_each(|line| eprintln!("{line}"));
+}
+
+fn confirm(yes: bool) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    if !stdin().is_terminal() {
+        bail!(Usage("nothing was changed, since there is no terminal to ask on; add --yes".into()));
+    }
+    eprint!("Go on? [y/N] ");
+    match stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => bail!("nothing was changed"),
+    }
+}
+
+/// One row for each of `partitions`, and one more column for each of `columns`.
+fn rows(partitions: &Offsets, columns: &[(&str, &Offsets)]) -> Result<RecordBatch> {
+    let mut all: Vec<(&str, ArrayRef)> = vec![
+        ("topic", Arc::new(StringArray::from_iter_values(partitions.keys().map(|partition| &partition.topic)))),
+        ("partition", Arc::new(Int32Array::from_iter_values(partitions.keys().map(|partition| partition.number)))),
+    ];
+    for (name, offsets) in columns {
+        all.push((
+            name,
+            Arc::new(partitions.keys().map(|partition| offsets.get(partition).copied()).collect::<Int64Array>()),
+        ));
+    }
+    Ok(RecordBatch::try_from_iter(all)?)
+}

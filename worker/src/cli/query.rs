@@ -1,0 +1,63 @@
+//! `lakeweir query`.
+
+use anyhow::{Result, anyhow, bail};
+use arrow::array::RecordBatch;
+use datafusion::config::Dialect;
+use datafusion::execution::context::SQLOptions;
+
+use super::Usage;
+use super::output::Output;
+use super::setup::{ConfigFile, Setup};
+use crate::outbox::dead_letters;
+use crate::table::{Store, Table, provider};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// A SELECT. A table has its pipeline's name, and NAME_dead_letters holds its dead letters
+    sql: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<()> {
+    arguments.output.print(&query(&Setup::load(arguments.config)?, &arguments.sql).await?)
+}
+
+/// Gives at least one batch.
+pub async fn query(setup: &Setup, sql: &str) -> Result<Vec<RecordBatch>> {
+    let mistake = |error: datafusion::error::DataFusionError| anyhow!(Usage(error.find_root().strip_backtrace()));
+    let session = provider::sql_session();
+    let state = session.state();
+    let statement = state.sql_to_statement(sql, &Dialect::Generic).map_err(mistake)?;
+    for reference in state.resolve_table_references(&statement)? {
+        let name = reference.table();
+        let store = store_of(setup, name)?;
+        match Table::open(store.clone()).await?.snapshot().exists() {
+            true => provider::register(&session, name, &store).await?,
+            false if name.ends_with(dead_letters::NAME) => {
+                let none = RecordBatch::new_empty(arrow::datatypes::Schema::new(dead_letters::fields()).into());
+                session.register_batch(datafusion::common::TableReference::bare(name), none)?;
+            }
+            false => bail!("{} does not exist yet; `lakeweir run` creates it", store.url()),
+        }
+    }
+    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    let frame = session.sql_with_options(sql, read_only).await.map_err(mistake)?;
+    let empty = RecordBatch::new_empty(frame.schema().inner().clone());
+    let batches = frame.collect().await?;
+    Ok(if batches.is_empty() { vec![empty] } else { batches })
+}
+
+fn store_of(setup: &Setup, name: &str) -> Result<Store> {
+    let named = |name: &str| setup.config.pipelines.iter().find(|pipeline| pipeline.name.eq_ignore_ascii_case(name));
+    let of_letters = name.strip_suffix(dead_letters::NAME).and_then(|rest| rest.strip_suffix('_')).and_then(named);
+    match (named(name), of_letters) {
+        (Some(pipeline), _) => setup.store(&pipeline.table, &setup.telemetry.pipeline(&pipeline.name)),
+        (None, Some(pipeline)) => Ok(setup
+            .store(&pipeline.state_location, &setup.telemetry.pipeline(&pipeline.name))?
+            .child(dead_letters::NAME)),
+        (None, None) => bail!(Usage(format!("there is no table `{name}`; the pipelines are {}", setup.names()))),
+    }
+}

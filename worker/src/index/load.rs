@@ -1,0 +1,215 @@
+//! Reads the keys of the files that a batch can collide with, and forgets those that no batch has needed for long.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{Int32Type, Int64Type, SchemaRef};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::Index;
+use super::encoding::{Encoder, unsigned};
+use super::files::{FileId, Files, Origin, Place};
+use super::keys::{Keys, Layout};
+use super::run::{Hash, Run};
+use super::shard::{self, SHARDS};
+use crate::outbox::deletes;
+use crate::table::{Add, PartitionValues, Scan, Store, partition, stats, vector};
+
+const IDLE_MS: i64 = 3_600_000;
+const FILES_AT_ONCE: usize = 16;
+
+/// What a batch may collide with.
+pub struct Need<'a> {
+    pub keys: Vec<&'a Keys>,
+    /// The table partitions of its rows.
+    pub partitions: Vec<&'a PartitionValues>,
+    /// The numbers of the Kafka partitions that this worker reads.
+    pub kafka_partitions: BTreeSet<i32>,
+}
+
+/// Which records a file's rows can matter to. None stands for any.
+pub struct Reach {
+    times: Option<(u64, u64)>,
+    partition_key: Option<Vec<Option<String>>>,
+}
+
+impl Reach {
+    pub fn of(origin: Origin, add: &Add, layout: &Layout) -> Self {
+        let times = layout.lookback.and_then(|lookback| {
+            let (first, last) = stats::time_range(add, layout.rows.field(layout.version[0]).name())?;
+            Some((unsigned(first).saturating_sub(lookback), unsigned(last).saturating_add(lookback)))
+        });
+        // Another writer may spell a value differently.
+        let respelt = |&column: &usize| {
+            let field = layout.rows.field(column);
+            let value =
+                partition::parse(add.partition_values.get(field.name())?.as_deref(), field.data_type(), 1).ok()?;
+            partition::format(&value, 0).ok()
+        };
+        let is_partitioned = origin == Origin::Rows && !layout.partition_key.is_empty();
+        Self {
+            times,
+            partition_key: is_partitioned.then(|| layout.partition_key.iter().map(respelt).collect()).flatten(),
+        }
+    }
+}
+
+impl Index {
+    /// `stores` holds the table of each [`Origin`].
+    pub async fn load(&mut self, need: &Need<'_>, stores: [&Store; 2]) -> Result<()> {
+        if self.layout.kafka_partition.is_some() && !need.kafka_partitions.is_subset(&self.scope) {
+            self.scope = need.kafka_partitions.clone();
+            let of_rows = self.files.noted.keys().filter(|(origin, _)| *origin == Origin::Rows).cloned().collect_vec();
+            of_rows.iter().for_each(|key| self.files.unload(key));
+        }
+        let missing = self.host.clone().block(|| self.choose(need));
+        self.sweep()?;
+        for (origin, store) in [Origin::Rows, Origin::Deletes].into_iter().zip(stores) {
+            let adds = missing.iter().filter(|(of, _)| *of == origin).map(|key| self.files.noted[key].add.clone());
+            for adds in adds.collect_vec().chunks(FILES_AT_ONCE) {
+                if let Err(error) = self.load_files(origin, store, adds).await {
+                    missing.iter().for_each(|key| self.files.unload(key));
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the files to load, and unloads the idle ones.
+    fn choose(&mut self, need: &Need) -> Vec<(Origin, String)> {
+        let (layout, now_ms) = (&self.layout, self.host.now_ms());
+        let key_of = |values: &PartitionValues| {
+            layout.partition_key.iter().map(|&column| values[layout.rows.field(column).name()].clone()).collect_vec()
+        };
+        let partition_keys: BTreeSet<_> = need.partitions.iter().map(|values| key_of(values)).collect();
+        let windows = layout.lookback.map(|lookback| windows(&need.keys, lookback)).unwrap_or_default();
+        let overlaps = |(first, last)| {
+            windows.get(windows.partition_point(|window| window.1 < first)).is_some_and(|window| window.0 <= last)
+        };
+
+        let (mut missing, mut idle) = (Vec::new(), Vec::new());
+        for (key, noted) in &mut self.files.noted {
+            let Reach { times, partition_key } = &noted.reach;
+            if times.is_none_or(overlaps) && partition_key.as_ref().is_none_or(|values| partition_keys.contains(values))
+            {
+                noted.needed_ms = now_ms;
+                missing.extend(noted.id.is_none().then(|| key.clone()));
+            } else if noted.id.is_some() && now_ms - noted.needed_ms > IDLE_MS {
+                idle.push(key.clone());
+            }
+        }
+        idle.iter().for_each(|key| self.files.unload(key));
+        missing
+    }
+
+    async fn load_files(&mut self, origin: Origin, store: &Store, adds: &[Arc<Add>]) -> Result<()> {
+        let (host, reader) = (self.host.clone(), KeyReader::new(origin, &self.layout, &self.scope)?);
+        let opening = adds.iter().map(|add| Scan::open(store, add, &reader.schema)).collect_vec();
+        let scans: Vec<_> = stream::iter(opening).buffered(FILES_AT_ONCE).try_collect().await?;
+        let mut row_groups = Vec::new();
+        for ((add, scan), mask) in adds.iter().zip(&scans).zip(vector::read(store, adds).await?) {
+            let id = self.files.adopt(origin, add, scan.rows(), &self.layout, host.now_ms())?;
+            self.files.mask(id, add.clone(), mask);
+            row_groups.extend((0..scan.row_groups()).map(|row_group| (id, scan, row_group)));
+        }
+        for row_groups in row_groups.chunks(host.cores()) {
+            let fetching = row_groups.iter().map(|(_, scan, row_group)| scan.fetch(*row_group));
+            let fetched = futures::future::try_join_all(fetching).await?;
+            let sources = row_groups.iter().map(|(id, ..)| *id).zip(fetched).collect();
+            let files = &self.files;
+            for runs in host.block(|| host.try_map(sources, |(id, batches)| reader.read(id, batches, files)))? {
+                self.insert(runs)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Sorted stretches of time that cover the batch's event times. Times about a lookback apart share a stretch.
+fn windows(keys: &[&Keys], lookback: u64) -> Vec<(u64, u64)> {
+    let mut windows: Vec<(u64, u64)> = Vec::new();
+    for time in keys.iter().flat_map(|keys| keys.run.entries()).map(|entry| u64::from_be_bytes(entry.version)) {
+        match windows.last_mut() {
+            Some((first, last)) if first.saturating_sub(lookback) <= time && time <= last.saturating_add(lookback) => {
+                (*first, *last) = (time.min(*first), time.max(*last));
+            }
+            _ => windows.push((time, time)),
+        }
+    }
+    windows.sort_unstable();
+    windows.into_iter().coalesce(|a, b| if b.0 <= a.1 { Ok((a.0, a.1.max(b.1))) } else { Err((a, b)) }).collect()
+}
+
+/// Turns the rows of a file into entries.
+struct KeyReader {
+    origin: Origin,
+    layout: Layout,
+    scope: BTreeSet<i32>,
+    /// For the table's own files: the key's columns, the version's, and perhaps the Kafka partition.
+    schema: SchemaRef,
+}
+
+impl KeyReader {
+    fn new(origin: Origin, layout: &Layout, scope: &BTreeSet<i32>) -> Result<Self> {
+        let columns = layout.key.iter().chain(&layout.version).chain(&layout.kafka_partition).copied().collect_vec();
+        let schema = match origin {
+            Origin::Rows => layout.rows.project(&columns)?,
+            Origin::Deletes => deletes::indexed_columns(),
+        };
+        Ok(Self { origin, layout: layout.clone(), scope: scope.clone(), schema: schema.into() })
+    }
+
+    fn read(
+        &self,
+        file: FileId,
+        batches: impl Iterator<Item = Result<(u32, RecordBatch)>>,
+        files: &Files,
+    ) -> Result<Vec<Run>> {
+        let mut runs = (0..SHARDS).map(|_| self.layout.new_run()).collect_vec();
+        for batch in batches {
+            let (first, batch) = batch?;
+            let place = |row| Place { file, row: first + row as u32 };
+            let live = (0..batch.num_rows()).filter(|&row| files.origin_of_live(place(row)).is_some());
+            let take = |row, hash, version: &[u8]| runs[shard::of(hash)].push(hash, place(row), version);
+            match self.origin {
+                Origin::Rows => self.read_rows(&batch, live, take)?,
+                Origin::Deletes => self.read_deletes(&batch, live, take),
+            }
+        }
+        Ok(runs)
+    }
+
+    fn read_rows(
+        &self,
+        batch: &RecordBatch,
+        live: impl Iterator<Item = usize>,
+        take: impl FnMut(usize, Hash, &[u8]),
+    ) -> Result<()> {
+        let columns = (0..batch.num_columns()).collect_vec();
+        let (key, rest) = columns.split_at(self.layout.key.len());
+        let (version, kafka_partition) = rest.split_at(self.layout.version.len());
+        let numbers = kafka_partition.first().map(|&column| batch.column(column).as_primitive::<Int32Type>());
+        let is_ours = |&row: &usize| {
+            numbers.is_none_or(|numbers| numbers.is_null(row) || self.scope.contains(&numbers.value(row)))
+        };
+        self.layout.for_each((&Encoder::new(batch, key)?, &Encoder::new(batch, version)?), live.filter(is_ours), take);
+        Ok(())
+    }
+
+    fn read_deletes(
+        &self,
+        batch: &RecordBatch,
+        live: impl Iterator<Item = usize>,
+        mut take: impl FnMut(usize, Hash, &[u8]),
+    ) {
+        let [keys, versions] = [0, 1].map(|column| batch.column(column).as_binary::<i32>());
+        let settings = batch.column(2).as_primitive::<Int64Type>();
+        for row in live.filter(|&row| versions.is_valid(row) && settings.value(row) == self.layout.settings) {
+            take(row, self.layout.hash(keys.value(row)), versions.value(row));
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Where each key lives: its file, its row and its version.
+//!
+//! The index is a cache of the log, never a second truth. An entry counts only while its file is live and its row
+//! is not masked, so following a commit means updating files, and dead entries are dropped when runs are merged.
+
+mod cold;
+mod encoding;
+mod files;
+mod keys;
+mod load;
+mod resolve;
+mod run;
+mod shard;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+pub use encoding::{Encoder, can_compare};
+pub use files::{FileId, Origin};
+use files::{Files, Place};
+use itertools::Itertools;
+pub use keys::{Keys, Layout};
+pub use load::Need;
+pub use resolve::{Remembered, Resolution, Rule};
+use roaring::RoaringBitmap;
+use run::Run;
+use shard::{SHARDS, Shard};
+
+use crate::budget::Budget;
+use crate::host::Host;
+use crate::table::{Add, Table};
+
+pub struct Index {
+    layout: Layout,
+    shards: Vec<Shard>,
+    files: Files,
+    /// Under `keys_stay_in_partition`, the numbers of the Kafka partitions whose rows are indexed.
+    scope: BTreeSet<i32>,
+    memory_limit: usize,
+    scratch_dir: PathBuf,
+    host: Host,
+}
+
+/// What a commit that has landed did to the table.
+pub struct Landed<'a> {
+    /// Each new data file, with its number of rows.
+    pub files: &'a [(Arc<Add>, u32)],
+    /// For each row of each chunk, the new file and the row in it.
+    pub places: &'a [Vec<(u32, u32)>],
+    /// The files that got a new deletion vector.
+    pub masked: Vec<(FileId, Arc<Add>, RoaringBitmap)>,
+    /// The file that holds the remembered deletes, in their order.
+    pub deletes: Option<Arc<Add>>,
+}
+
+impl Index {
+    pub fn new(layout: Layout, budget: &Budget, host: &Host) -> Self {
+        Self {
+            layout,
+            shards: (0..SHARDS).map(|_| Shard::default()).collect(),
+            files: Files::default(),
+            scope: BTreeSet::new(),
+            memory_limit: budget.index,
+            scratch_dir: budget.scratch_dir.clone(),
+            host: host.clone(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.shards.iter().map(Shard::bytes).sum::<usize>() + self.files.bytes()
+    }
+
+    /// A file that a [`Resolution`] masks rows of, its number of rows, and the rows that are masked already.
+    pub fn file(&self, id: FileId) -> Option<(&Arc<Add>, u32, &RoaringBitmap)> {
+        self.files.get(id).map(|file| (&file.add, file.rows, &file.mask))
+    }
+
+    /// Takes in whatever has changed in `table`, whoever did it. New files are only noted, until they are needed.
+    pub async fn follow(&mut self, origin: Origin, table: &mut Table) -> Result<()> {
+        self.files.follow(origin, table, &self.layout).await
+    }
+
+    /// Takes in a commit of ours, without reading anything back.
+    pub fn adopt(&mut self, resolution: Resolution, landed: Landed) -> Result<()> {
+        for (id, add, mask) in landed.masked {
+            self.files.mask(id, add, mask);
+        }
+        let (layout, now_ms) = (&self.layout, self.host.now_ms());
+        let ids = landed.files.iter().map(|(add, rows)| self.files.adopt(Origin::Rows, add, *rows, layout, now_ms));
+        let ids: Vec<_> = ids.try_collect()?;
+        let mut runs = resolution.kept;
+        for entry in runs.iter_mut().flat_map(Run::entries_mut) {
+            let (file, row) = landed.places[entry.place.file as usize][entry.place.row as usize];
+            entry.place = Place { file: ids[file as usize], row };
+        }
+        if let Some(add) = landed.deletes.filter(|_| layout.has_versions()) {
+            let file = self.files.adopt(Origin::Deletes, &add, resolution.remembered.len() as u32, layout, now_ms)?;
+            for (row, delete) in (0..).zip(&resolution.remembered) {
+                if let Some(version) = &delete.version {
+                    runs[shard::of(delete.hash)].push(delete.hash, Place { file, row }, version);
+                }
+            }
+        }
+        self.insert(runs)
+    }
+
+    /// Takes one run for each shard.
+    fn insert(&mut self, runs: Vec<Run>) -> Result<()> {
+        let (host, files) = (&self.host, &self.files);
+        let filled = self.shards.iter_mut().zip(runs).filter(|(_, run)| run.len() > 0).collect();
+        host.block(|| host.map(filled, |(shard, run)| shard.insert(run, files)));
+        self.spill()
+    }
+
+    /// Moves entries to the scratch folder, the fullest shards first, until a quarter of the memory is free.
+    fn spill(&mut self) -> Result<()> {
+        let held = self.bytes();
+        if held <= self.memory_limit {
+            return Ok(());
+        }
+        let mut excess = held - self.memory_limit / 4 * 3;
+        let by_size = self.shards.iter_mut().filter(|shard| shard.hot_bytes() > 0);
+        let by_size = by_size.sorted_by_key(|shard| std::cmp::Reverse(shard.hot_bytes()));
+        let chosen = by_size.take_while_inclusive(|shard| {
+            excess = excess.saturating_sub(shard.hot_bytes());
+            excess > 0
+        });
+        let (host, files, folder) = (&self.host, &self.files, &self.scratch_dir);
+        host.block(|| host.try_map(chosen.collect(), |shard| shard.spill(files, folder, false))).map(drop)
+    }
+
+    /// Drops the dead entries once they are a third of all, as they are after a large compaction.
+    fn sweep(&mut self) -> Result<()> {
+        let entries: usize = self.shards.iter().map(Shard::len).sum();
+        if entries <= self.files.live_rows() / 2 * 3 + SHARDS {
+            return Ok(());
+        }
+        let (host, files, folder) = (&self.host, &self.files, &self.scratch_dir);
+        host.block(|| host.try_map(self.shards.iter_mut().collect(), |shard| shard.sweep(files, folder))).map(drop)
+    }
+}

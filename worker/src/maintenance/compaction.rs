@@ -1,0 +1,127 @@
+//! Copies the live rows of some files into fewer, and carries over the rows that were masked meanwhile.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use itertools::Itertools;
+use roaring::RoaringBitmap;
+use tracing::{debug, info};
+
+use super::{Done, Effort, Maintenance, Which, try_commit};
+use crate::table::vector::{self, VectorWriter};
+use crate::table::{Add, Definition, Draft, Metadata, Missing, Rewrite, Rewritten, Table, file_name, find};
+
+/// Groups share a commit up to this many, so that many small table partitions do not each cost one.
+const GROUPS_PER_COMMIT: usize = 64;
+
+/// One group's files as they were read, and their copy.
+struct Copied {
+    inputs: Vec<(Arc<Add>, RoaringBitmap)>,
+    output: Rewritten,
+}
+
+impl Maintenance {
+    pub(super) async fn compact(&mut self, which: Which, effort: Effort, done: &mut Done) -> Result<()> {
+        let bytes = self.context.budget.compaction;
+        let (groups, store, definition, planned_on) = {
+            let mut tables = self.tables.lock().await;
+            let table = which.of(&mut tables);
+            let groups = self.states[which as usize].policy.choose(table.snapshot(), bytes as u64, effort);
+            (
+                groups,
+                table.store().clone(),
+                table.definition()?,
+                (table.snapshot().metadata.clone(), table.vacuum_barrier()),
+            )
+        };
+        let cluster_by = if which == Which::Main { self.cluster_by(&definition) } else { Vec::new() };
+        let rewrite =
+            Rewrite { store: &store, definition: &definition, cluster_by: &cluster_by, bytes, data_change: false };
+        let (mut copies, mut copied_bytes, last) = (Vec::new(), 0, groups.len());
+        for (number, files) in (1..).zip(groups) {
+            copied_bytes += files.iter().map(|add| add.size).sum::<u64>();
+            let copy = async {
+                let inputs = files.iter().cloned().zip(vector::read(&store, &files).await?).collect_vec();
+                anyhow::Ok(Copied { output: rewrite.run(&inputs).await?, inputs })
+            };
+            match copy.await {
+                Err(error) if error.is::<Missing>() && effort == Effort::Routine => {
+                    debug!("compaction gives up: {error}")
+                }
+                copy => copies.push(copy?),
+            }
+            if number == last || copies.len() == GROUPS_PER_COMMIT || copied_bytes >= bytes as u64 {
+                self.swap(which, &std::mem::take(&mut copies), &planned_on, done).await?;
+                copied_bytes = 0;
+            }
+        }
+        Ok(())
+    }
+
+    /// Event time keeps the rows that are still changing together. Failing that, the key helps readers skip files.
+    fn cluster_by(&self, definition: &Definition) -> Vec<usize> {
+        let config = &self.context.config;
+        let kafka_time = config.lookback.map(|_| "_kafka_timestamp");
+        match config.event_time.as_deref().or(kafka_time).and_then(|name| find(&definition.fields, name)) {
+            Some(column) => vec![column],
+            None => config.unique_key.iter().filter_map(|name| find(&definition.fields, name)).collect(),
+        }
+    }
+
+    /// Commits the copies whose inputs are all still live.
+    async fn swap(&self, which: Which, copies: &[Copied], planned_on: &(Metadata, i64), done: &mut Done) -> Result<()> {
+        let mut tables = self.tables.lock().await;
+        for attempt in 0.. {
+            let table = self.ready(which, &mut tables).await?;
+            if (&table.snapshot().metadata, table.vacuum_barrier()) != (&planned_on.0, planned_on.1) {
+                break;
+            }
+            let (mut draft, mut vectors) = (Draft::new("OPTIMIZE"), VectorWriter::new(self.context.host.uuid()));
+            for copy in copies {
+                carry_over(table, copy, &mut draft, &mut vectors).await?;
+            }
+            let (removed, added) = (draft.removes.len(), draft.adds.len());
+            vectors.upload(table.store()).await?;
+            if draft.is_empty() {
+                break;
+            }
+            if try_commit(table, draft, attempt).await? {
+                info!("compacted {removed} files of {} into {added}", table.store().url());
+                done.files_compacted += removed;
+                done.files_written += added;
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Adds the swap to `draft`, unless an input has gone or has got rows back.
+async fn carry_over(table: &Table, copy: &Copied, draft: &mut Draft, vectors: &mut VectorWriter) -> Result<()> {
+    let live = copy.inputs.iter().map(|(add, _)| table.snapshot().files.get(&file_name(&add.path)).cloned());
+    let Some(live) = live.collect::<Option<Vec<_>>>() else { return Ok(()) };
+    let changed = live
+        .iter()
+        .zip(&copy.inputs)
+        .positions(|(now, (then, _))| now.deletion_vector != then.deletion_vector)
+        .collect_vec();
+    let masks_now =
+        vector::read(table.store(), &changed.iter().map(|&input| live[input].clone()).collect_vec()).await?;
+    let mut masks = vec![RoaringBitmap::new(); copy.output.files.len()];
+    for (input, mask) in changed.into_iter().zip(masks_now) {
+        let mask_then = &copy.inputs[input].1;
+        if !mask_then.is_subset(&mask) {
+            return Ok(());
+        }
+        for (file, row) in (mask - mask_then).iter().filter_map(|row| copy.output.destination(input, row)) {
+            masks[file].insert(row);
+        }
+    }
+    draft.removes.extend(live.iter().map(|add| add.removal(table.store().host().now_ms(), false)));
+    for ((add, rows), mask) in
+        copy.output.files.iter().zip(masks).filter(|((_, rows), mask)| mask.len() < u64::from(*rows))
+    {
+        draft.adds.push(if mask.is_empty() { add.clone() } else { vectors.push(add, *rows, &mask, false)? });
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! Chooses the files that are worth copying. No I/O.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::Effort;
+use crate::table::{Add, Snapshot, stats};
+
+/// Small files are joined once there are this many of a size.
+const FAN_IN: usize = 8;
+/// Below this, a file costs its requests and not its bytes.
+const LEAST_BYTES: u64 = 128 << 10;
+/// A file is purged once this share of its rows is masked.
+const PURGE_SHARE: f64 = 0.25;
+
+#[derive(Default)]
+pub struct Policy {
+    /// By path: the masked rows when the file was last seen, and the bytes of all its vectors until then.
+    vector_costs: HashMap<String, (u64, u64)>,
+}
+
+struct Candidate<'a> {
+    add: &'a Arc<Add>,
+    live_bytes: u64,
+    needs_purge: bool,
+}
+
+impl Policy {
+    /// Each group lies in one table partition, and is to become files of about `target` bytes.
+    pub fn choose(&mut self, snapshot: &Snapshot, target: u64, effort: Effort) -> Vec<Vec<Arc<Add>>> {
+        let costs_before = std::mem::take(&mut self.vector_costs);
+        let mut partitions = BTreeMap::<_, Vec<Candidate>>::new();
+        for add in snapshot.files.values() {
+            let mut candidate = Candidate { add, live_bytes: add.size, needs_purge: false };
+            if let Some(vector) = &add.deletion_vector {
+                let (masked_before, cost) = costs_before.get(&add.path).copied().unwrap_or_default();
+                let cost = cost + if masked_before == vector.cardinality { 0 } else { vector.size_in_bytes.into() };
+                self.vector_costs.insert(add.path.clone(), (vector.cardinality, cost));
+                let share = stats::rows(add).map_or(0.0, |rows| vector.cardinality as f64 / rows.max(1) as f64);
+                let masked_bytes = (add.size as f64 * share.min(1.0)) as u64;
+                candidate.live_bytes -= masked_bytes;
+                candidate.needs_purge = effort == Effort::Thorough
+                    || (share >= PURGE_SHARE && masked_bytes >= LEAST_BYTES)
+                    || cost > add.size.max(LEAST_BYTES);
+            }
+            partitions.entry(&add.partition_values).or_default().push(candidate);
+        }
+        partitions.into_values().flat_map(|files| groups(files, target, effort)).collect()
+    }
+}
+
+fn groups(mut files: Vec<Candidate>, target: u64, effort: Effort) -> Vec<Vec<Arc<Add>>> {
+    files.sort_by_key(|file| file.live_bytes);
+    let small = files.partition_point(|file| file.live_bytes < target / 2);
+    let joined = match effort {
+        Effort::Thorough => Some(small).filter(|small| *small > 1),
+        // The largest file of a join grows at least fourfold, which bounds how often a row is copied.
+        Effort::Routine => {
+            let weights = files[..small].iter().map(|file| file.live_bytes.max(LEAST_BYTES.min(target / 16)));
+            let fits =
+                weights.scan(0, |smaller, weight| Some(3 * weight <= std::mem::replace(smaller, *smaller + weight)));
+            fits.zip(1..).filter(|(fits, count)| *fits && *count >= FAN_IN).map(|(_, count)| count).last()
+        }
+    };
+    let chosen = files.iter().enumerate().filter(|(at, file)| *at < joined.unwrap_or(0) || file.needs_purge);
+    let mut groups: Vec<(u64, Vec<&Candidate>)> = Vec::new();
+    for (_, file) in chosen {
+        match groups.last_mut().filter(|(bytes, _)| *bytes < target) {
+            Some((bytes, group)) => {
+                *bytes += file.live_bytes;
+                group.push(file);
+            }
+            None => groups.push((file.live_bytes, vec![file])),
+        }
+    }
+    let worthwhile = groups.into_iter().map(|(_, group)| group).filter(|group| group.len() > 1 || group[0].needs_purge);
+    worthwhile.map(|group| group.iter().map(|file| file.add.clone()).collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use roaring::RoaringBitmap;
+
+    use super::*;
+    use crate::table::vector::VectorWriter;
+
+    const MIB: u64 = 1 << 20;
+
+    fn file(name: usize, size: u64) -> (String, Arc<Add>) {
+        (name.to_string(), Arc::new(Add { path: name.to_string(), size, ..Add::default() }))
+    }
+
+    #[test]
+    fn a_stream_of_small_files_stays_few_and_is_copied_only_a_few_times() {
+        let (mut snapshot, mut policy, mut copied, mut most_files) = (Snapshot::absent(), Policy::default(), 0, 0);
+        for commit in 0..5000 {
+            snapshot.files.extend([file(2 * commit, MIB / 5)]);
+            for group in policy.choose(&snapshot, 128 * MIB, Effort::Routine).iter().take(1) {
+                let size = group.iter().map(|add| snapshot.files.remove(&add.path).unwrap().size).sum();
+                snapshot.files.extend([file(2 * commit + 1, size)]);
+                copied += size;
+            }
+            most_files = most_files.max(snapshot.files.len());
+        }
+        assert!(most_files < 40, "{most_files} files");
+        assert!(copied < 4 * 1000 * MIB, "{} MiB copied", copied / MIB);
+    }
+
+    #[test]
+    fn a_large_file_is_purged_once_a_quarter_is_masked_or_its_vectors_have_cost_as_much_as_it() {
+        let mut policy = Policy::default();
+        let mut purges = |masked: u32| {
+            let mask: RoaringBitmap = (0..masked).map(|row| row * 4).collect();
+            let add = VectorWriter::new(uuid::Uuid::nil()).push(&file(0, MIB).1, 400_000, &mask, true).unwrap();
+            let snapshot = Snapshot { files: [("0".into(), add)].into(), ..Snapshot::absent() };
+            !policy.choose(&snapshot, MIB, Effort::Routine).is_empty()
+        };
+        assert!(!purges(99_999) && purges(100_000));
+        assert!((0..100).all(|_| !purges(50_000)));
+        assert!((1..100).any(|more| purges(50_000 + more)));
+    }
+}

@@ -1,0 +1,43 @@
+//! Dead letters and remembered deletes, which live in two side tables.
+//!
+//! Their files are written first and named in the main table's commit, so they count exactly when it lands. Any
+//! worker then adds them to the side table, together with a mark of how far that table has come.
+
+pub mod dead_letters;
+pub mod deletes;
+mod side_table;
+
+use anyhow::Result;
+pub use side_table::{SideTable, StateFault};
+
+use crate::table::{Store, Table};
+
+/// A pipeline's table and its side tables.
+pub struct Tables {
+    pub main: Table,
+    pub dead_letters: SideTable,
+    pub deletes: SideTable,
+}
+
+impl Tables {
+    pub async fn open(table: &Store, state: &Store) -> Result<Self> {
+        Ok(Self {
+            main: Table::open(table.clone()).await?,
+            dead_letters: SideTable::open(state, dead_letters::NAME, dead_letters::fields()).await?,
+            deletes: SideTable::open(state, deletes::NAME, deletes::fields()).await?,
+        })
+    }
+
+    /// Brings both side tables up to the main table's snapshot.
+    pub async fn publish(&mut self) -> Result<()> {
+        self.dead_letters.publish(&self.main).await?;
+        self.deletes.publish(&self.main).await
+    }
+
+    /// The main table comes last, so that no side table is ahead of it.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        self.dead_letters.table.catch_up().await?;
+        self.deletes.table.catch_up().await?;
+        self.main.catch_up().await
+    }
+}

@@ -1,0 +1,94 @@
+//! The chunks of one commit, and the offset arithmetic on them. No I/O.
+
+use std::collections::BTreeMap;
+
+use arrow::array::AsArray;
+use arrow::datatypes::TimestampMicrosecondType;
+
+use super::ledger::{Fact, Ledger, Txns};
+use super::prepare::Prepared;
+use crate::source::Partition;
+use crate::table::Snapshot;
+
+/// The time at which a partition was last read to its end is stored only once it has moved this far.
+const CAUGHT_UP_STEP_MS: i64 = 60_000;
+
+/// A partition's chunks are in the order of their offsets.
+#[derive(Default)]
+pub struct Batch {
+    chunks: Vec<Prepared>,
+    records: usize,
+    bytes: usize,
+}
+
+impl Batch {
+    pub fn push(&mut self, chunk: Prepared) {
+        if chunk.span.to > chunk.span.from {
+            self.records += chunk.records;
+            self.bytes += chunk.bytes();
+            self.chunks.push(chunk);
+        }
+    }
+
+    pub fn chunks(&self) -> &[Prepared] {
+        &self.chunks
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub fn reaches(&self, records: usize, bytes: usize) -> bool {
+        self.records >= records || self.bytes >= bytes
+    }
+
+    pub fn oldest_ms(&self) -> Option<i64> {
+        self.chunks.iter().filter_map(|chunk| chunk.oldest_ms).min()
+    }
+
+    /// Returns whether any chunk was dropped.
+    pub fn retain(&mut self, keep: impl FnMut(&Prepared) -> bool) -> bool {
+        let chunks = std::mem::take(self).chunks;
+        let before = chunks.len();
+        chunks.into_iter().filter(keep).for_each(|chunk| self.push(chunk));
+        self.chunks.len() < before
+    }
+
+    /// The fence: drops each partition whose chunks do not start exactly at the table's offset.
+    pub fn fence(&mut self, ledger: &Ledger, snapshot: &Snapshot) -> bool {
+        let mut next = BTreeMap::<Partition, Option<i64>>::new();
+        self.retain(|Prepared { span, .. }| {
+            let next = next.entry(span.partition.clone()).or_insert_with(|| ledger.offset(snapshot, &span.partition));
+            *next = (*next == Some(span.from)).then_some(span.to);
+            next.is_some()
+        })
+    }
+
+    /// The txns that move the table past this batch, and the number of records that are later than `lookback`.
+    pub fn progress(&self, ledger: &Ledger, snapshot: &Snapshot, lookback: Option<u64>, now_ms: i64) -> (Txns, u64) {
+        let mut by_partition = BTreeMap::<&Partition, Vec<&Prepared>>::new();
+        self.chunks.iter().for_each(|chunk| by_partition.entry(&chunk.span.partition).or_default().push(chunk));
+        let (mut txns, mut late) = (Txns::new(), 0);
+        for (partition, chunks) in by_partition {
+            let stored = |fact| ledger.fact(snapshot, fact, partition);
+            let mut watermark = stored(Fact::Watermark);
+            let times = chunks.iter().filter_map(|chunk| chunk.event_times.as_ref());
+            for time in times.flat_map(|times| times.as_primitive::<TimestampMicrosecondType>()).flatten() {
+                late += u64::from(Some(time.saturating_add_unsigned(lookback.unwrap_or(u64::MAX))) < watermark);
+                watermark = watermark.max(Some(time.min(now_ms * 1000)));
+            }
+            let last = &chunks[chunks.len() - 1].span;
+            let caught_up =
+                last.caught_up_ms.filter(|now| now - stored(Fact::CaughtUp).unwrap_or(0) >= CAUGHT_UP_STEP_MS);
+            let facts = [
+                (Fact::Epoch, Some(last.epoch.unwrap_or(-1).into())),
+                (Fact::CaughtUp, caught_up),
+                (Fact::Watermark, watermark),
+            ];
+            let changed = facts.into_iter().filter(|&(fact, value)| value != stored(fact));
+            txns.extend(changed.filter_map(|(fact, value)| Some((ledger.fact_id(fact, partition), value?))));
+            txns.insert(ledger.offset_id(partition), last.to);
+        }
+        (txns, late)
+    }
+}

@@ -1,0 +1,106 @@
+//! Gives each partition that the table does not know yet its first offset, before any of its rows.
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::ledger::{self, Fact, SETTINGS, Txns};
+use super::{Context, stops};
+use crate::config::Start;
+use crate::source::{Offsets, Partition, Topics, matcher, partitions_of};
+use crate::table::Snapshot;
+
+/// Empty where the table knows all. `resolved` holds what `start` gave earlier, while no table could be created.
+pub async fn claim(
+    context: &Context,
+    snapshot: &Snapshot,
+    topics: &Topics,
+    resolved: Option<&Offsets>,
+) -> Result<Txns> {
+    check_topics(context, snapshot, topics).await?;
+    if context.config.start.is_none() && !snapshot.files.is_empty() && !ledger::has_offsets(snapshot) {
+        return Err(stops::rows_without_offsets(context));
+    }
+    let mut txns = identities(context, topics);
+    for (partition, offset) in first_offsets(context, snapshot, topics, resolved).await? {
+        txns.extend(begin_at(context, &partition, offset));
+    }
+    txns.retain(|id, value| snapshot.txn(id) != Some(*value));
+    Ok(txns)
+}
+
+/// What ties the table to these settings and topics.
+pub fn identities(context: &Context, topics: &Topics) -> Txns {
+    let Context { config, ledger, .. } = context;
+    let started = config.topics.iter().map(|item| (ledger.started_id(item), 1));
+    let ids = topics.iter().filter_map(|(name, topic)| Some((ledger.topic_id(name), topic.id?)));
+    started.chain(ids).chain([(SETTINGS.into(), ledger::fingerprint(config))]).collect()
+}
+
+pub fn begin_at(context: &Context, partition: &Partition, offset: i64) -> [(String, i64); 3] {
+    let ledger = &context.ledger;
+    [
+        (ledger.offset_id(partition), offset),
+        (ledger.fact_id(Fact::First, partition), offset),
+        (ledger.fact_id(Fact::CaughtUp, partition), context.host.now_ms()),
+    ]
+}
+
+/// `start` holds for what exists when a name or pattern is first used. What appears later is read from its beginning.
+pub async fn first_offsets(
+    context: &Context,
+    snapshot: &Snapshot,
+    topics: &Topics,
+    resolved: Option<&Offsets>,
+) -> Result<Offsets> {
+    let Context { config, ledger, cluster, .. } = context;
+    let unknown = partitions_of(topics)
+        .into_iter()
+        .filter(|partition| ledger.offset(snapshot, partition).is_none())
+        .collect_vec();
+    if unknown.is_empty() {
+        return Ok(Offsets::new());
+    }
+    let started = config.topics.iter().filter(|item| snapshot.txn(&ledger.started_id(item)).is_some());
+    let started = started.map(|item| matcher(item)).collect_vec();
+    let is_new = |partition: &&Partition| {
+        !started.iter().any(|matches| matches(&partition.topic))
+            && ledger.offset(snapshot, &Partition { number: 0, ..(*partition).clone() }).is_none()
+    };
+    let at_start = unknown.iter().filter(is_new).cloned().collect_vec();
+    let mut offsets = cluster.offsets(&unknown, Start::Earliest).await?;
+    match (resolved, config.start) {
+        (Some(resolved), _) => {
+            offsets.extend(at_start.iter().filter_map(|partition| Some((partition.clone(), *resolved.get(partition)?))))
+        }
+        (None, None | Some(Start::Earliest)) => {}
+        (None, Some(start)) => offsets.extend(cluster.offsets(&at_start, start).await?),
+    }
+    Ok(offsets)
+}
+
+async fn check_topics(context: &Context, snapshot: &Snapshot, topics: &Topics) -> Result<()> {
+    let ledger = &context.ledger;
+    for (name, topic) in topics {
+        let knows = |number| ledger.offset(snapshot, &Partition::new(name, number)).is_some();
+        match (snapshot.txn(&ledger.topic_id(name)), topic.id) {
+            (Some(known), Some(id)) if known != id => {
+                let partitions = partitions_of(&[(name.clone(), *topic)].into());
+                return Err(stops::recreated(
+                    context,
+                    name,
+                    &context.cluster.offsets(&partitions, Start::Earliest).await?,
+                ));
+            }
+            (None, Some(id)) => {
+                if let Some(old_name) = ledger.other_cluster_with(snapshot, name, id) {
+                    return Err(stops::renamed_cluster(context, name, &old_name));
+                }
+            }
+            _ => {}
+        }
+        if context.config.keys_stay_in_partition && knows(0) && !knows(topic.partitions - 1) {
+            return Err(stops::repartitioned(name));
+        }
+    }
+    Ok(())
+}

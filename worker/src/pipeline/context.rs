@@ -1,0 +1,32 @@
+//! All that a pipeline is given from outside.
+
+use std::sync::Arc;
+
+use super::ledger::Ledger;
+use crate::budget::Budget;
+use crate::config::PipelineConfig;
+use crate::host::Host;
+use crate::source::{Cluster, Topics};
+use crate::table::Store;
+use crate::telemetry::Metrics;
+
+pub struct Context {
+    pub config: PipelineConfig,
+    pub ledger: Ledger,
+    pub cluster: Arc<dyn Cluster>,
+    pub table: Store,
+    pub state: Store,
+    pub host: Host,
+    pub metrics: Metrics,
+    pub budget: Budget,
+    /// The words that select this pipeline on a command line, for messages that name a command.
+    pub selector: String,
+}
+
+impl Context {
+    /// The topics that are named in the configuration, and are not among `topics`.
+    pub fn missing_topics(&self, topics: &Topics) -> Vec<&str> {
+        let named = self.config.topics.iter().filter(|item| !item.starts_with('^'));
+        named.filter(|name| !topics.contains_key(*name)).map(String::as_str).collect()
+    }
+}

@@ -1,0 +1,71 @@
+//! How far one assigned partition has come through the stages.
+
+use super::committer::Clearance;
+use super::ledger::Position;
+use crate::decode::Rejection;
+use crate::host::millis;
+use crate::source::Chunk;
+
+/// `committed <= sent <= batched <= read`.
+pub struct Cursor {
+    pub lease: u64,
+    /// The table's offset.
+    pub committed: i64,
+    /// The table's offset once the commit that is under way has landed.
+    pub sent: i64,
+    pub batched: i64,
+    pub read: i64,
+    /// Set once nothing more will be read under this lease.
+    pub halt: Option<Halt>,
+    caught_up_ms: i64,
+    accepted: i64,
+    tombstone_retention_ms: Option<i64>,
+}
+
+pub enum Halt {
+    /// Kafka does not hold the offset `read`.
+    Lost,
+    /// The record at `batched` is bad, and `on_error` is `fail`.
+    Failed(Rejection),
+}
+
+impl Cursor {
+    pub fn new(lease: u64, position: Position, clearance: &Clearance, now_ms: i64) -> Self {
+        let Position { offset, caught_up_ms, accepted, .. } = position;
+        let tombstone_retention_ms = clearance.tombstone_retention.map(millis);
+        let (committed, sent, batched, read) = (offset, offset, offset, offset);
+        let mut cursor =
+            Self { lease, committed, sent, batched, read, halt: None, caught_up_ms, accepted, tombstone_retention_ms };
+        cursor.note_end(clearance.end, now_ms);
+        cursor
+    }
+
+    /// Takes in that the partition ended at `end` at the given time.
+    pub fn note_end(&mut self, end: i64, at_ms: i64) {
+        if self.read >= end {
+            self.caught_up_ms = self.caught_up_ms.max(at_ms);
+        }
+    }
+
+    /// An unread tombstone was written after the partition was last read to its end, and Kafka keeps it for the
+    /// retention from then on. Where one has gone, it has left a gap.
+    pub fn may_lack_tombstones(&self, chunk: &Chunk, now_ms: i64) -> bool {
+        let is_overdue = self.tombstone_retention_ms.is_some_and(|retention| now_ms - self.caught_up_ms > retention);
+        is_overdue && chunk.has_gaps_from(self.accepted)
+    }
+
+    pub fn advance(&mut self, chunk: &mut Chunk) {
+        self.read = chunk.span.to;
+        self.caught_up_ms = self.caught_up_ms.max(chunk.span.caught_up_ms.unwrap_or(0));
+        chunk.span.caught_up_ms = Some(self.caught_up_ms);
+    }
+
+    /// Whether all that came before the halt is in the table.
+    pub fn has_halted(&self) -> bool {
+        match self.halt {
+            None => false,
+            Some(Halt::Lost) => self.committed == self.read,
+            Some(Halt::Failed(_)) => self.committed == self.batched,
+        }
+    }
+}

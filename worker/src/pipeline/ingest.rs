@@ -1,0 +1,344 @@
+//! The loop of a running pipeline. It reads and decodes the next batch while the last one is being committed.
+//!
+//! Rebalances, chunks and finished commits are all events of this one loop, and nothing else changes its state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
+use itertools::Itertools;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info, warn};
+
+use super::batch::Batch;
+use super::committer::{Committer, Job, Report};
+use super::cursor::{Cursor, Halt};
+use super::plan::Plan;
+use super::prepare::{Prepared, prepare};
+use super::survey::{Survey, watch_ends};
+use super::{Context, stops};
+use crate::maintenance::{Background, Maintenance};
+use crate::outbox::Tables;
+use crate::source::{GroupOrder, Membership, Offsets, Partition, ReadEvent, ReadOrder, Reader, Topics};
+use crate::telemetry::Stage;
+
+const CHUNK_RECORDS: usize = 8192;
+/// How often an idle pipeline looks for new topics and partitions, and for the commits of others.
+const LOOK_INTERVAL: Duration = Duration::from_secs(3);
+const MAX_UNKNOWN_FIELDS: usize = 100;
+
+pub enum End {
+    Done,
+    TableChanged,
+}
+
+pub struct Ingest<'a> {
+    context: Arc<Context>,
+    plan: Arc<Plan>,
+    membership: &'a mut Membership,
+    /// The offsets at which `--until-end` leaves.
+    goal: Option<&'a Offsets>,
+    reader: Reader,
+    subscribed: Option<Vec<String>>,
+    assigned: BTreeSet<Partition>,
+    cursors: BTreeMap<Partition, Cursor>,
+    last_lease: u64,
+    decoding: FuturesOrdered<BoxFuture<'static, Result<Prepared>>>,
+    batch: Batch,
+    /// When the batch is due, or else the next look around.
+    due: Instant,
+    wants_look: bool,
+    /// None while it is away in `committing`.
+    committer: Option<Committer>,
+    committing: JoinSet<(Committer, Result<Option<Report>>)>,
+    /// The oldest record of the commit that is under way.
+    committing_since_ms: Option<i64>,
+    maintenance: Background,
+    survey: watch::Receiver<Survey>,
+    _surveying: JoinSet<()>,
+    unknown_fields: BTreeSet<String>,
+    leaving: bool,
+}
+
+impl<'a> Ingest<'a> {
+    pub fn new(
+        context: &Arc<Context>,
+        plan: Plan,
+        tables: Tables,
+        membership: &'a mut Membership,
+        goal: Option<&'a Offsets>,
+    ) -> Result<Self> {
+        let plan = Arc::new(plan);
+        let committer = Committer::new(context, &plan, tables);
+        let (surveys, survey) = watch::channel(Survey::default());
+        let mut surveying = JoinSet::new();
+        surveying.spawn(watch_ends(context.clone(), membership.assigned.clone(), surveys).in_current_span());
+        membership.assigned.mark_changed();
+        Ok(Self {
+            reader: context.cluster.reader(context.config.commit_max_rows.min(CHUNK_RECORDS))?,
+            maintenance: Background::start(Maintenance::new(context.clone(), committer.tables())),
+            context: context.clone(),
+            plan,
+            membership,
+            goal,
+            subscribed: None,
+            assigned: BTreeSet::new(),
+            cursors: BTreeMap::new(),
+            last_lease: 0,
+            decoding: FuturesOrdered::new(),
+            batch: Batch::default(),
+            due: Instant::now(),
+            wants_look: true,
+            committer: Some(committer),
+            committing: JoinSet::new(),
+            committing_since_ms: None,
+            survey,
+            _surveying: surveying,
+            unknown_fields: BTreeSet::new(),
+            leaving: false,
+        })
+    }
+
+    pub async fn run(mut self, stop: &CancellationToken) -> Result<End> {
+        let mut next_look = Instant::now();
+        loop {
+            if self.leaving
+                && self.decoding.is_empty()
+                && self.cursors.values().all(|cursor| cursor.committed == cursor.batched)
+            {
+                return Ok(End::Done);
+            }
+            if self.start_job(next_look) {
+                next_look = Instant::now() + LOOK_INTERVAL;
+            }
+            let wake = if self.batch.is_empty() { next_look } else { next_look.min(self.due) };
+            let is_reading = !self.leaving && self.decoding.len() < 2 * self.context.host.cores();
+            tokio::select! {
+                biased;
+                () = stop.cancelled(), if !self.leaving => self.leaving = true,
+                Some(finished) = self.committing.join_next() => {
+                    let (committer, report) = finished?;
+                    self.committer = Some(committer);
+                    let Some(report) = report? else { return Ok(End::TableChanged) };
+                    if self.on_report(report)? {
+                        self.maintenance.finish(stop).await;
+                        return Ok(End::Done);
+                    }
+                }
+                changed = self.membership.assigned.changed() => {
+                    changed.context("Kafka has ended this worker's group membership for good")?;
+                    self.on_assignment();
+                }
+                Ok(()) = self.survey.changed() => self.measure_lag(),
+                Some(prepared) = self.decoding.next(), if !self.is_full() => self.on_prepared(prepared?),
+                event = self.reader.events.recv(), if is_reading => self.on_event(event.context("the Kafka reader has ended")?)?,
+                () = sleep_until(wake), if self.committer.is_some() => {}
+            }
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        let Context { config, budget, .. } = &*self.context;
+        self.batch.reaches(config.commit_max_rows, config.commit_max_bytes.min(budget.batch))
+    }
+
+    fn batch_is_due(&self) -> bool {
+        let is_at_goal = |goal: &Offsets| {
+            let end = |partition| goal.get(partition).copied().unwrap_or(0);
+            self.cursors.iter().all(|(partition, cursor)| cursor.batched >= end(partition))
+                && self.cursors.iter().any(|(partition, cursor)| cursor.sent < end(partition))
+        };
+        !self.batch.is_empty()
+            && (self.is_full()
+                || Instant::now() >= self.due
+                || (self.leaving && self.decoding.is_empty())
+                || self.cursors.values().any(|cursor| cursor.halt.is_some())
+                || self.goal.is_some_and(is_at_goal))
+    }
+
+    /// Returns whether a job was started.
+    fn start_job(&mut self, next_look: Instant) -> bool {
+        let commits = self.committer.is_some() && self.batch_is_due();
+        let wanted = commits || self.wants_look || Instant::now() >= next_look;
+        let Some(mut committer) = self.committer.take_if(|_| wanted) else { return false };
+        let batch = if commits { mem::take(&mut self.batch) } else { Batch::default() };
+        if commits {
+            self.cursors.values_mut().for_each(|cursor| cursor.sent = cursor.batched);
+        }
+        (self.wants_look, self.committing_since_ms) = (false, batch.oldest_ms());
+        let unread = self.assigned.iter().filter(|partition| !self.cursors.contains_key(partition)).cloned().collect();
+        let job = Job { batch, assigned: self.assigned.clone(), unread };
+        let work = async move {
+            let report = committer.run(job).await;
+            (committer, report)
+        };
+        self.committing.spawn(work.in_current_span());
+        true
+    }
+
+    /// Returns whether the goal has been reached.
+    fn on_report(&mut self, Report { topics, positions, cleared }: Report) -> Result<bool> {
+        self.committing_since_ms = None;
+        let mut landed = Offsets::new();
+        for partition in self.cursors.keys().cloned().collect_vec() {
+            let offset = positions.get(&partition).map(|position| position.offset);
+            let Some(cursor) = self.cursors.get_mut(&partition).filter(|cursor| Some(cursor.sent) == offset) else {
+                info!("the table's offset of {partition} has moved without this worker; going on from there");
+                self.release(&partition);
+                continue;
+            };
+            if mem::replace(&mut cursor.committed, cursor.sent) != cursor.sent {
+                landed.insert(partition.clone(), cursor.sent);
+            }
+            match cursor.halt.as_ref().filter(|_| cursor.has_halted()) {
+                Some(Halt::Failed(rejection)) => bail!(
+                    "the record of {partition} at offset {} is bad, and on_error is fail: {}. To go past it, set on_error = \
+                     \"dead_letter\"",
+                    cursor.committed,
+                    rejection.error
+                ),
+                Some(Halt::Lost) => self.release(&partition),
+                None => {}
+            }
+        }
+        for (partition, clearance) in cleared.into_iter().filter(|(partition, _)| self.assigned.contains(partition)) {
+            let position = positions[&partition];
+            self.last_lease += 1;
+            self.cursors.insert(
+                partition.clone(),
+                Cursor::new(self.last_lease, position, &clearance, self.context.host.now_ms()),
+            );
+            landed.insert(partition.clone(), position.offset);
+            let seek =
+                ReadOrder::Seek { partition, offset: position.offset, epoch: position.epoch, lease: self.last_lease };
+            drop(self.reader.orders.send(seek));
+        }
+        if !landed.is_empty() {
+            drop(self.membership.orders.send(GroupOrder::Announce(landed)));
+        }
+        self.measure_lag();
+        // One worker maintains the table: the one that has the first partition.
+        self.maintenance.nudge(positions.keys().next().is_some_and(|first| self.assigned.contains(first)));
+        if let Some(goal) = self.goal {
+            stops::check_topics_exist(&self.context, &topics)?;
+            if goal
+                .iter()
+                .all(|(partition, end)| positions.get(partition).is_none_or(|position| position.offset >= *end))
+            {
+                return Ok(true);
+            }
+        }
+        self.subscribe(&topics);
+        Ok(false)
+    }
+
+    fn subscribe(&mut self, topics: &Topics) {
+        let names = topics.keys().cloned().collect_vec();
+        if self.subscribed.as_ref() != Some(&names) {
+            for missing in self.context.missing_topics(topics) {
+                warn!("the topic {missing} does not exist; waiting for it");
+            }
+            drop(self.membership.orders.send(GroupOrder::Subscribe(names.clone())));
+            self.subscribed = Some(names);
+        }
+    }
+
+    fn on_assignment(&mut self) {
+        let now = self.membership.assigned.borrow_and_update().clone();
+        let before = mem::replace(&mut self.assigned, now);
+        for revoked in before.difference(&self.assigned).cloned().collect_vec() {
+            self.release(&revoked);
+            self.context.metrics.set_lag(&revoked, None);
+        }
+        if before != self.assigned {
+            info!("assigned partitions: [{}]", self.assigned.iter().join(", "));
+            self.wants_look = true;
+        }
+    }
+
+    /// Forgets what was read of the partition and is not committed. If it is still ours, it is read again.
+    fn release(&mut self, partition: &Partition) {
+        self.cursors.remove(partition);
+        self.batch.retain(|chunk| chunk.span.partition != *partition);
+        drop(self.reader.orders.send(ReadOrder::Stop(partition.clone())));
+        self.wants_look = true;
+    }
+
+    fn cursor(&mut self, partition: &Partition, lease: u64) -> Option<&mut Cursor> {
+        self.cursors
+            .get_mut(partition)
+            .filter(|cursor| cursor.lease == lease && !matches!(cursor.halt, Some(Halt::Failed(_))))
+    }
+
+    fn on_event(&mut self, event: ReadEvent) -> Result<()> {
+        let context = self.context.clone();
+        match event {
+            ReadEvent::Failed(error) => return Err(error),
+            ReadEvent::Chunk(mut chunk) => {
+                let Some(cursor) = self.cursor(&chunk.span.partition, chunk.span.lease) else { return Ok(()) };
+                if cursor.may_lack_tombstones(&chunk, context.host.now_ms()) {
+                    return Err(stops::expired_tombstones(&context, &chunk.span.partition));
+                }
+                cursor.advance(&mut chunk);
+                if chunk.span.to > chunk.span.from {
+                    let (plan, metrics) = (self.plan.clone(), context.metrics.clone());
+                    let work = move || {
+                        let _decoding = metrics.time(Stage::Decode);
+                        prepare(&plan, chunk)
+                    };
+                    self.decoding.push_back(context.host.spawn(work).boxed());
+                }
+            }
+            ReadEvent::Lost { partition, lease, truncated_at } => {
+                let Some(cursor) = self.cursor(&partition, lease) else { return Ok(()) };
+                match truncated_at {
+                    Some(at) if at < cursor.committed => {
+                        return Err(stops::diverged(&context, &partition, cursor.committed, at));
+                    }
+                    Some(_) => self.release(&partition),
+                    // What was read may be all that is left of those records, so it is committed first.
+                    None => (cursor.halt, self.wants_look) = (Some(Halt::Lost), true),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_prepared(&mut self, mut chunk: Prepared) {
+        let Some(cursor) = self.cursor(&chunk.span.partition, chunk.span.lease) else { return };
+        cursor.batched = chunk.span.to;
+        if let Some(rejection) = chunk.failure.take() {
+            (cursor.halt, self.wants_look) = (Some(Halt::Failed(rejection)), true);
+        }
+        for name in mem::take(&mut chunk.unknown_fields.names) {
+            if self.unknown_fields.len() < MAX_UNKNOWN_FIELDS && self.unknown_fields.insert(name.clone()) {
+                warn!("the field {name:?} has no column, and is left out; add it to `schema` to keep it");
+            }
+        }
+        if self.batch.is_empty() {
+            self.due = Instant::now() + self.context.config.commit_interval.min(Duration::from_secs(u32::MAX.into()));
+        }
+        self.batch.push(chunk);
+    }
+
+    fn measure_lag(&mut self) {
+        let (survey, metrics) = (self.survey.borrow_and_update(), &self.context.metrics);
+        for (partition, cursor) in &mut self.cursors {
+            let end = survey.ends.get(partition).copied();
+            end.inspect(|&end| cursor.note_end(end, survey.at_ms));
+            metrics.set_lag(partition, Some(end.unwrap_or(0).max(cursor.read) - cursor.committed));
+        }
+        let oldest_ms = self.committing_since_ms.into_iter().chain(self.batch.oldest_ms()).min();
+        metrics
+            .lag_seconds
+            .set(oldest_ms.map_or(0, |oldest| (self.context.host.now_ms() - oldest).max(0)) as f64 / 1000.0);
+    }
+}

@@ -1,0 +1,168 @@
+//! The thread that turns fetched messages into chunks.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use anyhow::{Context, Result, anyhow};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TryRecvError;
+
+use super::client::{self, Client, Settings};
+use super::native::{self, Message, Queue};
+use crate::host::Host;
+use crate::source::{Chunk, Partition, ReadEvent, ReadOrder, Reader, Span};
+
+const CHUNK_BYTES: usize = 1 << 20;
+/// How long records wait for their chunk to fill.
+const LINGER: Duration = Duration::from_millis(25);
+
+pub fn start(settings: &Settings, chunk_records: usize, host: Host) -> Result<Reader> {
+    let (orders, inbox) = mpsc::unbounded_channel();
+    let (outbox, events) = mpsc::channel(4);
+    let client = settings.for_reading()?;
+    thread::Builder::new().name("kafka-reader".into()).spawn(move || {
+        let fetcher = Fetcher { client: &client, outbox: &outbox, chunk_records, host, open: BTreeMap::new() };
+        if let Err(error) = fetcher.run(inbox) {
+            drop(outbox.blocking_send(ReadEvent::Failed(error)));
+        }
+        client::close(client);
+    })?;
+    Ok(Reader { orders, events })
+}
+
+struct Fetcher<'a> {
+    client: &'a Client,
+    outbox: &'a mpsc::Sender<ReadEvent>,
+    chunk_records: usize,
+    host: Host,
+    /// The chunk that is being filled, for each partition that is being read.
+    open: BTreeMap<Partition, Chunk>,
+}
+
+impl Fetcher<'_> {
+    fn run(mut self, mut inbox: mpsc::UnboundedReceiver<ReadOrder>) -> Result<()> {
+        let queue = Queue::new(self.client);
+        let mut messages = Vec::new();
+        let mut flushed = Instant::now();
+        loop {
+            match inbox.try_recv() {
+                Ok(ReadOrder::Seek { partition, offset, epoch, lease }) => {
+                    let span = Span {
+                        partition: partition.clone(),
+                        lease,
+                        from: offset,
+                        to: offset,
+                        epoch,
+                        caught_up_ms: None,
+                    };
+                    self.seek(span, &queue).with_context(|| format!("cannot read {partition} from offset {offset}"))?;
+                }
+                Ok(ReadOrder::Stop(partition)) => self.stop(&partition)?,
+                Err(TryRecvError::Disconnected) => return Ok(()),
+                Err(TryRecvError::Empty) => {
+                    queue.take(&mut messages, LINGER / 2);
+                    messages.chunk_by(Message::shares_partition_with).try_for_each(|run| self.accept(run))?;
+                    if flushed.elapsed() >= LINGER {
+                        let filled = self.open.values_mut().filter(|chunk| chunk.span.to > chunk.span.from);
+                        filled.for_each(|chunk| send(self.outbox, chunk));
+                        while self.client.poll(Duration::ZERO).is_some() {}
+                        flushed = Instant::now();
+                    }
+                }
+            }
+        }
+    }
+
+    fn seek(&mut self, span: Span, queue: &Queue) -> Result<()> {
+        self.stop(&span.partition)?;
+        queue.receive_from(&span.partition)?;
+        let list = list_of(&span.partition, Offset::Offset(span.from))?;
+        self.client.incremental_assign(&list)?;
+        if let Some(epoch) = span.epoch {
+            // Only a seek checks the epoch against the broker's log, and it fails until the fetcher has started.
+            let deadline = Instant::now() + Duration::from_secs(30);
+            while let Err(error) = native::seek_at_epoch(self.client, &list, epoch) {
+                anyhow::ensure!(Instant::now() < deadline, error);
+                thread::sleep(Duration::from_millis(2));
+            }
+        }
+        self.open.insert(span.partition.clone(), Chunk::new(span));
+        Ok(())
+    }
+
+    /// librdkafka discards what it has fetched for the partition before this returns.
+    fn stop(&mut self, partition: &Partition) -> Result<()> {
+        if self.open.remove(partition).is_some() {
+            self.client.incremental_unassign(&list_of(partition, Offset::Invalid)?)?;
+        }
+        Ok(())
+    }
+
+    /// Takes messages of one partition.
+    fn accept(&mut self, messages: &[Message]) -> Result<()> {
+        let partition = messages[0].partition();
+        let Some(chunk) = self.open.get_mut(&partition) else { return Ok(()) };
+        for message in messages {
+            match message.error() {
+                None if message.offset() < chunk.span.to => {}
+                None => {
+                    message
+                        .copy_to(chunk)
+                        .with_context(|| format!("cannot read {partition} at offset {}", message.offset()))?;
+                    if chunk.len() >= self.chunk_records || chunk.bytes() >= CHUNK_BYTES {
+                        send(self.outbox, chunk);
+                    }
+                }
+                Some((Code::PartitionEOF, _)) => {
+                    if message.offset() > chunk.span.to {
+                        // The transaction markers in between may belong to a later epoch.
+                        (chunk.span.to, chunk.span.epoch) = (message.offset(), None);
+                    }
+                    if chunk.span.caught_up_ms.replace(self.host.now_ms()).is_none() {
+                        send(self.outbox, chunk);
+                    }
+                }
+                Some((Code::AutoOffsetReset | Code::LogTruncation, reason)) => {
+                    send(self.outbox, chunk);
+                    let (lease, truncated_at) = (chunk.span.lease, truncation_point(&reason));
+                    drop(self.outbox.blocking_send(ReadEvent::Lost {
+                        partition: partition.clone(),
+                        lease,
+                        truncated_at,
+                    }));
+                    return self.stop(&partition);
+                }
+                // librdkafka passes over a batch that it cannot decode, which would lose its records.
+                Some((
+                    Code::BadCompression | Code::BadMessage | Code::NotImplemented | Code::InvalidMessage,
+                    reason,
+                )) => {
+                    return Err(anyhow!("cannot read {partition} from offset {}: {reason}", chunk.span.to));
+                }
+                Some((_, reason)) => self.client.context().complain(&format!("{partition}: {reason}")),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Blocks while the pipeline is busy.
+fn send(outbox: &mpsc::Sender<ReadEvent>, chunk: &mut Chunk) {
+    let full = mem::replace(chunk, chunk.successor());
+    drop(outbox.blocking_send(ReadEvent::Chunk(full)));
+}
+
+fn list_of(partition: &Partition, offset: Offset) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(&partition.topic, partition.number, offset)?;
+    Ok(list)
+}
+
+/// librdkafka tells only in words where the broker's log parted from what was read.
+fn truncation_point(reason: &str) -> Option<i64> {
+    reason.split_once("broker end offset is ")?.1.split(' ').next()?.parse().ok()
+}

@@ -1,0 +1,115 @@
+//! Where records come from. Only `kafka` uses `rdkafka`; the rest is what the pipeline sees of a cluster.
+
+mod chunk;
+mod kafka;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+pub use chunk::{Chunk, Record, Span, timestamps};
+pub use kafka::{EmbeddedBroker, Kafka, check_property};
+use regex::Regex;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::config::Start;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    pub number: i32,
+}
+
+impl Partition {
+    pub fn new(topic: &str, number: i32) -> Self {
+        Self { topic: topic.into(), number }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.topic, self.number)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Topic {
+    /// Changes when the topic is created anew. Brokers before Kafka 2.8 have none.
+    pub id: Option<i64>,
+    pub partitions: i32,
+}
+
+pub type Topics = BTreeMap<String, Topic>;
+pub type Offsets = BTreeMap<Partition, i64>;
+
+pub fn partitions_of(topics: &Topics) -> Vec<Partition> {
+    topics.iter().flat_map(|(name, topic)| (0..topic.partitions).map(|number| Partition::new(name, number))).collect()
+}
+
+/// Tells which topics an item of `topics` stands for. A pattern never takes Kafka's own topics.
+pub fn matcher(item: &str) -> impl Fn(&str) -> bool {
+    let pattern = Some(item).filter(|item| item.starts_with('^')).and_then(|item| Regex::new(item).ok());
+    move |topic| pattern.as_ref().map_or(topic == item, |pattern| !topic.starts_with("__") && pattern.is_match(topic))
+}
+
+/// Requests wait out an outage.
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    /// The topics that exist among these names and patterns.
+    async fn topics(&self, wanted: &[String]) -> Result<Topics>;
+
+    /// The end is that of the committed transactions. A partition that no longer exists is left out.
+    async fn offsets(&self, partitions: &[Partition], at: Start) -> Result<Offsets>;
+
+    /// How long a compacted topic keeps its tombstones. None for other topics, and where the cluster does not tell.
+    async fn tombstone_retention(&self, topic: &str) -> Option<Duration>;
+
+    fn join(&self) -> Result<Membership>;
+
+    fn reader(&self, chunk_records: usize) -> Result<Reader>;
+}
+
+/// A place in the consumer group. It only shares out the work: the table's offsets decide what counts.
+pub struct Membership {
+    pub assigned: watch::Receiver<BTreeSet<Partition>>,
+    pub orders: mpsc::UnboundedSender<GroupOrder>,
+    /// Resolves once the group has been left, which dropping `orders` begins.
+    pub left: oneshot::Receiver<()>,
+}
+
+pub enum GroupOrder {
+    Subscribe(Vec<String>),
+    /// Tells lag tools how far the table is.
+    Announce(Offsets),
+}
+
+/// Reads the partitions that it is told to, and stops fetching while nobody takes its events.
+pub struct Reader {
+    pub orders: mpsc::UnboundedSender<ReadOrder>,
+    pub events: mpsc::Receiver<ReadEvent>,
+}
+
+pub enum ReadOrder {
+    /// `epoch` is the leader epoch of the record before `offset`. The events that follow carry `lease`.
+    Seek {
+        partition: Partition,
+        offset: i64,
+        epoch: Option<i32>,
+        lease: u64,
+    },
+    Stop(Partition),
+}
+
+pub enum ReadEvent {
+    Chunk(Chunk),
+    /// The partition no longer holds the next offset, and is read no further.
+    Lost {
+        partition: Partition,
+        lease: u64,
+        truncated_at: Option<i64>,
+    },
+    Failed(anyhow::Error),
+}

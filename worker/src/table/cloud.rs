@@ -1,0 +1,64 @@
+//! Builds the clients of S3, Azure and Google Cloud Storage.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreScheme, RetryConfig};
+use regex::Regex;
+use url::Url;
+
+use crate::config::Secret;
+
+/// `options` go on top of each cloud's usual environment variables. Those of another cloud are passed over.
+pub fn connect(url: &Url, options: &BTreeMap<String, Secret>) -> Result<(Arc<dyn ObjectStore>, Path)> {
+    // The caller goes on retrying, and says so. The client's own retries only hide short hiccups.
+    let retry = RetryConfig { max_retries: 1, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
+    macro_rules! build {
+        ($builder:ty) => {{
+            let mut builder = <$builder>::from_env().with_url(url.as_str()).with_retry(retry);
+            for (key, value) in options {
+                if let Ok(key) = key.to_ascii_lowercase().parse() {
+                    builder = builder.with_config(key, value.expose());
+                }
+            }
+            Arc::new(builder.build()?) as Arc<dyn ObjectStore>
+        }};
+    }
+    let (scheme, root) = ObjectStoreScheme::parse(url)?;
+    let objects = match scheme {
+        ObjectStoreScheme::AmazonS3 => build!(AmazonS3Builder),
+        ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder),
+        ObjectStoreScheme::GoogleCloudStorage => build!(GoogleCloudStorageBuilder),
+        _ => bail!("the scheme {} is not supported", url.scheme()),
+    };
+    Ok((objects, root))
+}
+
+/// An error and its root cause, less the query strings of its URLs, which may hold a signature, and less the copy
+/// of the request's credentials that S3 puts after its message.
+pub fn cause(error: &(dyn Error + 'static)) -> String {
+    static PRIVATE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\?[^\s)]*=[^\s)]*|(?s)</Message>.*").ok());
+    let mut text = error.to_string();
+    if let Some(root) = std::iter::successors(error.source(), |&error| error.source()).last().map(ToString::to_string)
+        && !text.contains(&root)
+    {
+        text = format!("{text}: {root}");
+    }
+    PRIVATE.as_ref().map(|private| private.replace_all(&text, "").replace('\n', " ")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_error_loses_its_signatures() {
+        let text = "GET http://h/t?sig=hush&x=1 failed: <Message>No</Message>\n<Token>hush</Token>";
+        assert_eq!(super::cause(&std::io::Error::other(text)), "GET http://h/t failed: <Message>No");
+    }
+}

@@ -1,0 +1,54 @@
+//! A log entry that is being put together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::action::{Action, Add, Metadata, Protocol, Remove, Txn, Version};
+
+#[derive(Default)]
+pub struct Draft {
+    pub operation: &'static str,
+    pub protocol: Option<Protocol>,
+    pub metadata: Option<Metadata>,
+    pub txns: BTreeMap<String, i64>,
+    pub removes: Vec<Remove>,
+    pub adds: Vec<Arc<Add>>,
+    /// Goes into `commitInfo.lakeweir`, beside the commit's id.
+    pub notes: Map<String, Value>,
+}
+
+impl Draft {
+    pub fn new(operation: &'static str) -> Self {
+        Self { operation, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.metadata.is_none() && self.txns.is_empty() && self.removes.is_empty() && self.adds.is_empty()
+    }
+
+    pub(super) fn into_actions(mut self, id: &str, read_version: Version, now_ms: i64) -> Vec<Action> {
+        self.notes.insert("id".into(), id.into());
+        let mut info = json!({
+            "timestamp": now_ms,
+            "operation": self.operation,
+            "operationParameters": {},
+            "engineInfo": concat!("lakeweir/", env!("CARGO_PKG_VERSION")),
+            "isBlindAppend": false,
+            "lakeweir": self.notes,
+        });
+        if read_version >= 0 {
+            info["readVersion"] = read_version.into();
+        }
+        let none = Action::default;
+        let mut actions = vec![Action { commit_info: Some(info), ..none() }];
+        actions.extend(self.protocol.map(|protocol| Action { protocol: Some(protocol), ..none() }));
+        actions.extend(self.metadata.map(|metadata| Action { meta_data: Some(metadata), ..none() }));
+        let txns = self.txns.into_iter().map(|(app_id, version)| Txn { app_id, version, last_updated: None });
+        actions.extend(txns.map(|txn| Action { txn: Some(txn), ..none() }));
+        actions.extend(self.removes.into_iter().map(|remove| Action { remove: Some(remove), ..none() }));
+        actions.extend(self.adds.into_iter().map(|add| Action { add: Some(add), ..none() }));
+        actions
+    }
+}

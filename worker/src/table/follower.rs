@@ -1,0 +1,240 @@
+//! Follows a table's log, and appends to it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use object_store::ObjectMeta;
+
+use super::action::{Action, Version};
+use super::definition::Definition;
+use super::draft::Draft;
+use super::log::{self, Entry, Load, entry_key};
+use super::snapshot::Snapshot;
+use super::store::{Created, Store};
+use super::upheaval::Upheaval;
+
+/// The version of our last commit. Every entry up to it has been inspected for an [`Upheaval`].
+pub const LAST_COMMIT: &str = "lakeweir:last-commit";
+/// Vacuum raises this before it deletes, so files that were written under an older value must not be committed.
+pub const VACUUM_BARRIER: &str = "lakeweir:vacuum";
+
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Landed,
+    /// Someone else took the version. Catch up, and decide again.
+    Lost,
+    /// The log was cleaned up under us, and the snapshot has been loaded anew. Only its contents can tell.
+    Unknown,
+}
+
+/// The file that gave the snapshot its version. Clean-up deletes the oldest files first, so for as long as this
+/// one is there, no later version has been deleted and made free again.
+struct Anchor {
+    key: String,
+    e_tag: Option<String>,
+    modified: Option<DateTime<Utc>>,
+    own_commit_id: Option<String>,
+}
+
+impl Anchor {
+    fn read(key: String, meta: ObjectMeta) -> Self {
+        Self { key, e_tag: meta.e_tag, modified: Some(meta.last_modified), own_commit_id: None }
+    }
+}
+
+pub struct Table {
+    store: Store,
+    snapshot: Snapshot,
+    anchor: Option<Anchor>,
+    upheaval: Option<Upheaval>,
+    /// The names of the files that changed since [`Self::take_touched`], once that has been called.
+    touched: Option<BTreeSet<String>>,
+    /// The newest checkpoint known here, and how many actions have followed it.
+    checkpoint: (Version, usize),
+}
+
+impl Table {
+    /// The table need not exist.
+    pub async fn open(store: Store) -> Result<Self> {
+        let snapshot = Snapshot::absent();
+        let mut table = Self { store, snapshot, anchor: None, upheaval: None, touched: None, checkpoint: (-1, 0) };
+        table.reload().await?;
+        Ok(table)
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    pub fn definition(&self) -> Result<Definition> {
+        Definition::of(&self.snapshot.protocol, &self.snapshot.metadata)
+            .with_context(|| format!("cannot write to {}", self.store.url()))
+    }
+
+    /// What happened since our last commit that makes the offsets doubtful. A commit settles it.
+    pub fn upheaval(&self) -> Option<Upheaval> {
+        self.upheaval
+    }
+
+    pub fn vacuum_barrier(&self) -> i64 {
+        self.snapshot.txn(VACUUM_BARRIER).unwrap_or(0)
+    }
+
+    pub fn take_touched(&mut self) -> BTreeSet<String> {
+        self.touched.replace(BTreeSet::new()).unwrap_or_default()
+    }
+
+    /// The entries and the actions that a reader must replay on top of the newest checkpoint.
+    pub fn since_checkpoint(&self) -> (i64, usize) {
+        (self.snapshot.version - self.checkpoint.0.max(0), self.checkpoint.1)
+    }
+
+    pub fn note_checkpoint(&mut self, version: Version) {
+        self.checkpoint = (version.max(self.checkpoint.0), 0);
+    }
+
+    /// Reads the entries that others have added.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        if !self.snapshot.exists() {
+            return self.reload().await;
+        }
+        loop {
+            // Entries count only if the anchor outlasts their reading, since a sleeper can refill a cleaned-up version.
+            let mut entries = Vec::new();
+            while entries.len() < 64
+                && let Some(entry) = Entry::read(&self.store, self.snapshot.version + 1 + entries.len() as i64).await?
+            {
+                entries.push(entry);
+            }
+            if !self.anchor_holds().await? {
+                return self.reload().await;
+            }
+            let more = entries.len() == 64;
+            for entry in entries {
+                let version = self.snapshot.version + 1;
+                self.upheaval = Upheaval::in_commit(entry.info(), version).or(self.upheaval);
+                self.advance(entry.actions, Anchor::read(entry_key(version), entry.meta));
+            }
+            if !more {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Puts `draft` as the version after the snapshot's, so that it lands only if nothing has changed since.
+    pub async fn commit(&mut self, mut draft: Draft) -> Result<Outcome> {
+        let (host, version) = (self.store.host(), self.snapshot.version + 1);
+        let (id, key) = (host.uuid().to_string(), entry_key(version));
+        draft.txns.insert(LAST_COMMIT.into(), version);
+        let actions = draft.into_actions(&id, self.snapshot.version, host.now_ms());
+        let mut json = Vec::new();
+        for action in &actions {
+            serde_json::to_writer(&mut json, action)?;
+            json.push(b'\n');
+        }
+        let json = Bytes::from(json);
+        let e_tag = loop {
+            if let Created::Yes { e_tag } = self.store.create(&key, json.clone()).await? {
+                break e_tag;
+            }
+            match Entry::read(&self.store, version).await? {
+                Some(entry) if entry.commit_id() == Some(&id) => break entry.meta.e_tag,
+                Some(_) => return Ok(Outcome::Lost),
+                // S3 also says "exists" while another put is in flight, and that one may yet fail.
+                None => host.back_off(0, Duration::from_millis(50), Duration::MAX).await,
+            }
+        };
+        // Version 0 has no anchor, but a table that was made meanwhile and then cleaned up has a checkpoint.
+        let holds = match version {
+            0 => self.store.head(log::LAST_CHECKPOINT).await?.is_none(),
+            _ => self.anchor_holds().await?,
+        };
+        if !holds {
+            self.reload().await?;
+            return Ok(Outcome::Unknown);
+        }
+        self.advance(actions, Anchor { key, e_tag, modified: None, own_commit_id: Some(id) });
+        Ok(Outcome::Landed)
+    }
+
+    /// Waits before another try at a commit, for a time that rivals are unlikely to share.
+    pub async fn give_way(&self, attempt: u32) {
+        self.store.host().back_off(attempt, Duration::from_millis(5), Duration::from_millis(100)).await;
+    }
+
+    fn advance(&mut self, actions: Vec<Action>, anchor: Anchor) {
+        self.checkpoint.1 += actions.len();
+        let touched = &mut self.touched;
+        self.snapshot.apply(self.snapshot.version + 1, actions, |name| {
+            if let Some(touched) = touched {
+                touched.insert(name.into());
+            }
+        });
+        self.anchor = Some(anchor);
+        if self.snapshot.txn(LAST_COMMIT).is_none_or(|last| last == self.snapshot.version) {
+            self.upheaval = None;
+        }
+    }
+
+    async fn anchor_holds(&self) -> Result<bool> {
+        let Some(anchor) = &self.anchor else { return Ok(false) };
+        let Some(now) = self.store.head(&anchor.key).await? else { return Ok(false) };
+        if now.e_tag == anchor.e_tag && anchor.modified.is_none_or(|modified| modified == now.last_modified) {
+            return Ok(true);
+        }
+        let Some(id) = &anchor.own_commit_id else { return Ok(false) };
+        let version = self.snapshot.version;
+        let Some(entry) = Entry::read(&self.store, version).await? else { return Ok(false) };
+        // Lakeweir never overwrites, so another entry of its making was put after a clean-up.
+        if let Some(found) = entry.commit_id() {
+            return Ok(found == id);
+        }
+        bail!(
+            "another writer overwrote version {version} of {}, which held a commit of this pipeline. Every writer of the \
+             table must use conditional puts. Restore the table to version {before}, then run `lakeweir offsets \
+             --from-version {before}`",
+            self.store.url(),
+            before = version - 1
+        )
+    }
+
+    async fn reload(&mut self) -> Result<()> {
+        let mut unseen = None;
+        let (loaded, upheaval) = loop {
+            let loaded = log::load(&self.store, Load::default()).await?;
+            let upheaval = self.inspect(&loaded.snapshot).await?;
+            // An entry may also be gone because other workers have moved on and cleaned up while we read.
+            if !matches!(upheaval, Some(Upheaval::Unseen { .. })) || unseen == upheaval {
+                break (loaded, upheaval);
+            }
+            unseen = upheaval;
+        };
+        if let Some(touched) = &mut self.touched {
+            touched.extend(self.snapshot.files.keys().chain(loaded.snapshot.files.keys()).cloned());
+        }
+        self.anchor = loaded.newest.map(|(key, meta)| Anchor::read(key, meta));
+        self.checkpoint = (loaded.checkpoint, 0);
+        (self.snapshot, self.upheaval) = (loaded.snapshot, upheaval);
+        Ok(())
+    }
+
+    /// The newest upheaval among the entries after our last commit.
+    async fn inspect(&self, snapshot: &Snapshot) -> Result<Option<Upheaval>> {
+        let Some(last) = snapshot.txn(LAST_COMMIT) else { return Ok(None) };
+        for at in (last + 1..=snapshot.version).rev() {
+            let Some(entry) = Entry::read(&self.store, at).await? else { return Ok(Some(Upheaval::Unseen { at })) };
+            if let Some(upheaval) = Upheaval::in_commit(entry.info(), at) {
+                return Ok(Some(upheaval));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,133 @@
+//! Finds and reads the files of `_delta_log`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use futures::{StreamExt, stream};
+use object_store::ObjectMeta;
+use serde_json::Value;
+
+use super::action::{self, Action, Version};
+use super::checkpoint;
+use super::snapshot::Snapshot;
+use super::store::{Listed, Missing, Store};
+
+pub const FOLDER: &str = "_delta_log";
+pub const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
+
+pub fn entry_key(version: Version) -> String {
+    format!("{FOLDER}/{version:020}.json")
+}
+
+/// The version that a file of the log belongs to, and the rest of its name.
+pub fn split_key(key: &str) -> Option<(Version, &str)> {
+    let (digits, rest) = key.strip_prefix(FOLDER)?.strip_prefix('/')?.split_once('.')?;
+    (digits.len() == 20).then_some((digits.parse().ok()?, rest))
+}
+
+pub struct Entry {
+    pub actions: Vec<Action>,
+    pub meta: ObjectMeta,
+}
+
+impl Entry {
+    pub async fn read(store: &Store, version: Version) -> Result<Option<Self>> {
+        let Some((json, meta)) = store.get(&entry_key(version)).await? else { return Ok(None) };
+        let damaged = || format!("version {version} of {} is not a valid log entry", store.url());
+        Ok(Some(Self { actions: action::parse(&json).with_context(damaged)?, meta }))
+    }
+
+    pub fn info(&self) -> &Value {
+        self.actions.iter().find_map(|action| action.commit_info.as_ref()).unwrap_or(&Value::Null)
+    }
+
+    /// The unique id of a commit of ours.
+    pub fn commit_id(&self) -> Option<&str> {
+        self.info()["lakeweir"]["id"].as_str()
+    }
+}
+
+/// The checkpoints in a listing that have all their parts.
+pub fn whole_checkpoints(listing: &[Listed]) -> BTreeMap<Version, Vec<&Listed>> {
+    let mut sets = BTreeMap::<(Version, usize), Vec<&Listed>>::new();
+    for file in listing {
+        let Some((version, rest)) = split_key(&file.key) else { continue };
+        let parts = match rest.split('.').collect::<Vec<_>>()[..] {
+            ["checkpoint", "parquet"] => Some(1),
+            ["checkpoint", _, parts, "parquet"] => parts.parse().ok(),
+            _ => None,
+        };
+        if let Some(parts) = parts {
+            sets.entry((version, parts)).or_default().push(file);
+        }
+    }
+    sets.into_iter().filter(|((_, parts), files)| files.len() == *parts).map(|((at, _), files)| (at, files)).collect()
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    /// The newest, if none.
+    pub version: Option<Version>,
+    pub tombstones: bool,
+}
+
+pub struct Loaded {
+    pub snapshot: Snapshot,
+    /// The version of the checkpoint that the snapshot was built on, or -1.
+    pub checkpoint: Version,
+    /// The file that gave the snapshot its version.
+    pub newest: Option<(String, ObjectMeta)>,
+}
+
+pub async fn load(store: &Store, load: Load) -> Result<Loaded> {
+    // A listing may miss entries that are written during it, and clean-up may delete those that it found.
+    let mut attempt = 0;
+    loop {
+        match load_once(store, load, attempt == 0 && load.version.is_none()).await {
+            Err(error) if error.is::<Missing>() && attempt < 4 => attempt += 1,
+            loaded => return loaded,
+        }
+    }
+}
+
+async fn load_once(store: &Store, load: Load, use_hint: bool) -> Result<Loaded> {
+    let hint = if use_hint { store.get(LAST_CHECKPOINT).await? } else { None };
+    let hint = hint.and_then(|(json, _)| serde_json::from_slice::<Value>(&json).ok()?["version"].as_i64());
+    let listing = store.list(FOLDER, &hint.map(|at| format!("{FOLDER}/{at:020}")).unwrap_or_default()).await?;
+    let checkpoints = whole_checkpoints(&listing);
+    let entries = listing.iter().filter_map(|file| split_key(&file.key)).filter(|(_, rest)| *rest == "json");
+    let newest_listed = entries.map(|(version, _)| version).chain(checkpoints.keys().copied()).max();
+    if hint.is_some() && checkpoints.is_empty() {
+        return Err(store.missing("the checkpoint that _last_checkpoint names").into());
+    }
+    let version = load.version.or(newest_listed).unwrap_or(-1);
+
+    let mut snapshot = Snapshot { tombstones: load.tombstones.then(BTreeMap::new), ..Snapshot::absent() };
+    let mut newest = None;
+    let mut checkpoint = -1;
+    if let Some((&at, parts)) = checkpoints.range(..=version).next_back() {
+        let key = &parts[0].key;
+        newest = Some((key.clone(), store.head(key).await?.ok_or_else(|| store.missing(key))?));
+        for part in parts {
+            checkpoint::read(store, part, at, &mut snapshot).await?;
+        }
+        checkpoint = at;
+    } else if listing.iter().any(|file| file.key.contains(".checkpoint.")) && store.head(&entry_key(0)).await?.is_none()
+    {
+        let oldest = checkpoints.keys().next();
+        match oldest {
+            Some(oldest) => {
+                bail!("the log of {} no longer reaches back to version {version}, only to {oldest}", store.url())
+            }
+            None => bail!("{} has no classic checkpoint; the table feature v2Checkpoint is not supported", store.url()),
+        }
+    }
+    let read = |at| async move { anyhow::Ok((at, Entry::read(store, at).await?)) };
+    let mut entries = stream::iter(checkpoint + 1..=version).map(read).buffered(16);
+    while let Some((at, entry)) = entries.next().await.transpose()? {
+        let entry = entry.ok_or_else(|| store.missing(&entry_key(at)))?;
+        newest = Some((entry_key(at), entry.meta));
+        snapshot.apply(at, entry.actions, |_| {});
+    }
+    Ok(Loaded { snapshot, checkpoint, newest })
+}

@@ -1,0 +1,145 @@
+//! Copies the live rows of some files into new ones, in bounded memory.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::array::{Array, RecordBatch};
+use arrow::compute::{concat, interleave_record_batch};
+use arrow::row::{RowConverter, SortField};
+use itertools::Itertools;
+use roaring::RoaringBitmap;
+
+use super::action::{Add, PartitionValues};
+use super::data_file::FileWriter;
+use super::definition::Definition;
+use super::scan::Scan;
+use super::store::Store;
+
+const NOT_COPIED: u32 = u32::MAX;
+
+pub struct Rewrite<'a> {
+    pub store: &'a Store,
+    pub definition: &'a Definition,
+    /// The columns that each slab of rows is sorted by.
+    pub cluster_by: &'a [usize],
+    /// The most that a slab of decoded rows may take, and about the size of a new file.
+    pub bytes: usize,
+    pub data_change: bool,
+}
+
+#[derive(Default)]
+pub struct Rewritten {
+    /// Each new file, with its number of rows.
+    pub files: Vec<(Arc<Add>, u32)>,
+    /// For each row of each input, its position among all new rows.
+    moves: Vec<Vec<u32>>,
+    copied: u32,
+}
+
+impl Rewritten {
+    /// The new file and the row in it that hold a row of an input.
+    pub fn destination(&self, input: usize, row: u32) -> Option<(usize, u32)> {
+        let mut position = *self.moves[input].get(row as usize).filter(|&&position| position != NOT_COPIED)?;
+        for (file, (_, rows)) in self.files.iter().enumerate() {
+            if position < *rows {
+                return Some((file, position));
+            }
+            position -= rows;
+        }
+        None
+    }
+}
+
+/// Decoded rows that wait to be sorted.
+#[derive(Default)]
+struct Slab {
+    batches: Vec<RecordBatch>,
+    /// The input and the first row of each batch.
+    origins: Vec<(usize, u32)>,
+    /// The batch and the row of each row that is not masked.
+    live: Vec<(usize, usize)>,
+    bytes: usize,
+}
+
+impl Rewrite<'_> {
+    /// `inputs` lie in one table partition, and each comes with the rows to leave out.
+    pub async fn run(&self, inputs: &[(Arc<Add>, RoaringBitmap)]) -> Result<Rewritten> {
+        let values = inputs.first().map(|(add, _)| add.partition_values.clone()).unwrap_or_default();
+        let (mut done, mut slab, mut writer) = (Rewritten::default(), Slab::default(), None);
+        for (input, (add, mask)) in inputs.iter().enumerate() {
+            let scan = Scan::open(self.store, add, &self.definition.rows).await?;
+            done.moves.push(vec![NOT_COPIED; scan.rows() as usize]);
+            for row_group in 0..scan.row_groups() {
+                let mut batches = scan.fetch(row_group).await?;
+                while let Some((first, batch)) = self.store.host().block(|| batches.next()).transpose()? {
+                    let live = (0..batch.num_rows()).filter(|&row| !mask.contains(first + row as u32));
+                    slab.live.extend(live.map(|row| (slab.batches.len(), row)));
+                    slab.bytes += batch.get_array_memory_size() + 32 * batch.num_rows();
+                    slab.batches.push(batch);
+                    slab.origins.push((input, first));
+                    if slab.bytes >= self.bytes {
+                        self.flush(std::mem::take(&mut slab), &values, &mut writer, &mut done, false).await?;
+                    }
+                }
+            }
+        }
+        self.flush(slab, &values, &mut writer, &mut done, true).await?;
+        Ok(done)
+    }
+
+    async fn flush(
+        &self,
+        slab: Slab,
+        values: &PartitionValues,
+        open: &mut Option<(FileWriter, u32)>,
+        done: &mut Rewritten,
+        last: bool,
+    ) -> Result<()> {
+        let host = self.store.host();
+        if !slab.live.is_empty() {
+            let (writer, rows) = match open {
+                Some(open) => open,
+                None => open.insert((FileWriter::new(self.definition, values.clone(), host)?, 0)),
+            };
+            host.block(|| {
+                let order = self.sorted(&slab)?;
+                for &(batch, row) in &order {
+                    let (input, first) = slab.origins[batch];
+                    done.moves[input][first as usize + row] = done.copied;
+                    done.copied += 1;
+                }
+                *rows += order.len() as u32;
+                let sources = slab.batches.iter().collect_vec();
+                let batches = host
+                    .try_map(order.chunks(32 << 10).collect(), |part| Ok(interleave_record_batch(&sources, part)?))?;
+                drop(slab);
+                writer.write(&batches)
+            })?;
+        }
+        if let Some((writer, rows)) = open.take_if(|(writer, _)| last || writer.bytes() >= self.bytes) {
+            done.files.push((writer.finish(self.data_change)?.upload(self.store).await?, rows));
+        }
+        Ok(())
+    }
+
+    fn sorted(&self, slab: &Slab) -> Result<Vec<(usize, usize)>> {
+        let mut order = slab.live.clone();
+        if self.cluster_by.is_empty() {
+            return Ok(order);
+        }
+        let whole =
+            |&column: &usize| concat(&slab.batches.iter().map(|batch| batch.column(column).as_ref()).collect_vec());
+        let columns: Vec<_> = self.cluster_by.iter().map(whole).try_collect()?;
+        let converter =
+            RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+        let keys = converter.convert_columns(&columns)?;
+        let starts = slab
+            .batches
+            .iter()
+            .scan(0, |next, batch| Some(std::mem::replace(next, *next + batch.num_rows())))
+            .collect_vec();
+        // A stable sort is quick on inputs that were sorted before.
+        order.sort_by_key(|&(batch, row)| keys.row(starts[batch] + row));
+        Ok(order)
+    }
+}

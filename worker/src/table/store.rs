@@ -1,0 +1,233 @@
+//! A folder of an object store, whose outages are waited out.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use percent_encoding::percent_decode_str;
+use tracing::warn;
+use url::Url;
+
+use super::{cloud, disk};
+use crate::config::Secret;
+use crate::host::Host;
+use crate::telemetry::Metrics;
+
+/// A file that the log names is not in the store. A newer snapshot may no longer need it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is missing; if another program deleted it, put it back or restore the table")]
+pub struct Missing(pub String);
+
+/// Keys are relative to the folder, and are not percent-encoded.
+#[derive(Clone)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    root: Path,
+    url: Url,
+    /// Set for a local disk, which is written here because `object_store` never syncs.
+    folder: Option<std::path::PathBuf>,
+    host: Host,
+    metrics: Metrics,
+}
+
+pub struct Listed {
+    pub key: String,
+    pub size: u64,
+    pub modified_ms: i64,
+}
+
+#[must_use]
+pub enum Created {
+    Yes { e_tag: Option<String> },
+    Exists,
+}
+
+impl Store {
+    pub fn open(url: &Url, options: &BTreeMap<String, Secret>, host: &Host, metrics: &Metrics) -> Result<Self> {
+        if url.scheme() != "file" {
+            let (objects, root) = cloud::connect(url, options).with_context(|| format!("cannot open {url}"))?;
+            return Ok(Self::over(objects, root, url.clone(), host, metrics));
+        }
+        let folder = url.to_file_path().map_err(|()| anyhow!("{url} is not a local path"))?;
+        let store =
+            Self::over(Arc::new(LocalFileSystem::new()), Path::from_url_path(url.path())?, url.clone(), host, metrics);
+        Ok(Self { folder: Some(folder), ..store })
+    }
+
+    pub fn over(objects: Arc<dyn ObjectStore>, root: Path, url: Url, host: &Host, metrics: &Metrics) -> Self {
+        Self { objects, root, url, folder: None, host: host.clone(), metrics: metrics.clone() }
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/{name}", self.url.path().trim_end_matches('/')));
+        let folder = self.folder.as_ref().map(|folder| folder.join(name));
+        Self { root: self.root.clone().join(name), url, folder, ..self.clone() }
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The whole bucket or disk that holds this folder, and the folder's path in it.
+    pub(super) fn objects(&self) -> (Arc<dyn ObjectStore>, Path) {
+        (self.objects.clone(), self.root.clone())
+    }
+
+    /// The key of a path in the log, which is a URI and may be absolute.
+    pub fn key_of(&self, uri: &str) -> Result<String> {
+        let decode = |text: &str| anyhow::Ok(percent_decode_str(text).decode_utf8()?.into_owned());
+        let absolute = match Url::parse(uri) {
+            Ok(url) => url,
+            Err(_) if uri.starts_with('/') => self.url.join(uri)?,
+            Err(_) => return decode(uri),
+        };
+        let folder = format!("{}/", decode(self.url.path())?.trim_end_matches('/'));
+        match decode(absolute.path())?.strip_prefix(&folder) {
+            Some(key) if absolute.host_str() == self.url.host_str() => Ok(key.into()),
+            _ => bail!("{} names a file outside its folder, as a shallow clone does: {uri}", self.url),
+        }
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Option<(Bytes, ObjectMeta)>> {
+        let path = self.path(key)?;
+        let read = || async {
+            let object = self.objects.get(&path).await?;
+            let meta = object.meta.clone();
+            Ok((object.bytes().await?, meta))
+        };
+        self.persist("read", key, || async { found(read().await) }).await
+    }
+
+    pub async fn read_ranges(&self, key: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let path = self.path(key)?;
+        let parts = self.persist("read", key, || async { found(self.objects.get_ranges(&path, ranges).await) }).await?;
+        Ok(parts.ok_or_else(|| self.missing(key))?)
+    }
+
+    pub async fn head(&self, key: &str) -> Result<Option<ObjectMeta>> {
+        let path = self.path(key)?;
+        self.persist("read", key, || async { found(self.objects.head(&path).await) }).await
+    }
+
+    /// Writes an object durably, over any that is there.
+    pub async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
+        self.write(key, bytes, PutMode::Overwrite).await.map(drop)
+    }
+
+    /// Writes an object durably if it is absent. After a lost reply, the one that exists may be our own.
+    pub async fn create(&self, key: &str, bytes: Bytes) -> Result<Created> {
+        self.write(key, bytes, PutMode::Create).await
+    }
+
+    async fn write(&self, key: &str, bytes: Bytes, mode: PutMode) -> Result<Created> {
+        let path = self.path(key)?;
+        self.metrics.written_bytes.inc_by(bytes.len() as u64);
+        if let Some(folder) = &self.folder {
+            let file = folder.join(key);
+            let written = tokio::task::spawn_blocking(move || disk::write(&file, &bytes, mode == PutMode::Overwrite));
+            if !written.await?.with_context(|| format!("cannot write {}", folder.join(key).display()))? {
+                return Ok(Created::Exists);
+            }
+            return Ok(Created::Yes { e_tag: self.head(key).await?.and_then(|meta| meta.e_tag) });
+        }
+        self.persist("write", key, || async {
+            match self.objects.put_opts(&path, bytes.clone().into(), mode.clone().into()).await {
+                Ok(put) => Ok(Created::Yes { e_tag: put.e_tag }),
+                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) if mode == PutMode::Create => {
+                    Ok(Created::Exists)
+                }
+                Err(error) => Err(error),
+            }
+        })
+        .await
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        let path = self.path(key)?;
+        self.persist("delete", key, || async { found(self.objects.delete(&path).await) }).await.map(drop)
+    }
+
+    /// Everything below `folder` whose key sorts after `after`, in order.
+    pub async fn list(&self, folder: &str, after: &str) -> Result<Vec<Listed>> {
+        let (prefix, offset) = (self.path(folder)?, self.path(after)?);
+        let list = || match after {
+            "" => self.objects.list(Some(&prefix)).try_collect::<Vec<_>>(),
+            _ => self.objects.list_with_offset(Some(&prefix), &offset).try_collect(),
+        };
+        let objects = self.persist("list", folder, list).await?;
+        let listed = objects.into_iter().filter_map(|object| {
+            let key = object.location.as_ref().strip_prefix(self.root.as_ref())?.trim_start_matches('/').into();
+            Some(Listed { key, size: object.size, modified_ms: object.last_modified.timestamp_millis() })
+        });
+        let mut listed: Vec<_> = listed.collect();
+        listed.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(listed)
+    }
+
+    /// Refuses a store on which two workers could both believe that they wrote the same log entry.
+    pub async fn check_conditional_puts(&self) -> Result<()> {
+        if self.folder.is_some() {
+            return Ok(());
+        }
+        let key = format!("_lakeweir_probe_{}", self.host.uuid());
+        self.put(&key, Bytes::from_static(b"1")).await?;
+        let second = self.create(&key, Bytes::from_static(b"2")).await?;
+        self.delete(&key).await?;
+        if matches!(second, Created::Yes { .. }) {
+            bail!(
+                "the store of {} ignores conditional puts (If-None-Match), so commits could overwrite each other; \
+                 use a store, or a version of it, that honours them",
+                self.url
+            );
+        }
+        Ok(())
+    }
+
+    pub fn missing(&self, key: &str) -> Missing {
+        Missing(format!("{}/{key}", self.url))
+    }
+
+    fn path(&self, key: &str) -> Result<Path> {
+        Ok(Path::parse(format!("{}/{key}", self.root).trim_matches('/'))?)
+    }
+
+    /// Repeats a request for as long as it fails in a way that waiting can mend.
+    async fn persist<T, F>(&self, verb: &str, key: &str, request: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        let mut attempt = 0;
+        let mut _outage = None;
+        loop {
+            match request().await {
+                Ok(value) => return Ok(value),
+                Err(error @ Error::Generic { .. }) if self.folder.is_none() => {
+                    warn!("cannot {verb} {}/{key}, and will retry: {}", self.url, cloud::cause(&error));
+                    _outage = Some(self.metrics.retry("store"));
+                    self.host.back_off(attempt, Duration::from_millis(100), Duration::from_secs(5)).await;
+                    attempt += 1;
+                }
+                Err(error) => bail!("cannot {verb} {}/{key}: {}", self.url, cloud::cause(&error)),
+            }
+        }
+    }
+}
+
+fn found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match result {
+        Err(Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}

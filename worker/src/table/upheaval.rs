@@ -1,0 +1,62 @@
+//! Commits of other engines after which a table's offsets no longer describe its rows.
+
+use serde_json::Value;
+
+use super::action::Version;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Upheaval {
+    /// `RESTORE` brings old files back and leaves the offsets as they were.
+    Restored {
+        at: Version,
+        to: Option<Version>,
+    },
+    Replaced {
+        at: Version,
+    },
+    /// The entry was cleaned up before any worker saw it, so it may have been either.
+    Unseen {
+        at: Version,
+    },
+}
+
+impl Upheaval {
+    pub fn in_commit(info: &Value, at: Version) -> Option<Self> {
+        let operation = info["operation"].as_str()?.to_uppercase();
+        let parameters = &info["operationParameters"];
+        // Spark and delta-rs write each parameter as a string.
+        let parameter = |name: &str| {
+            parameters[name].as_str().map(String::from).or_else(|| parameters[name].as_i64().map(|n| n.to_string()))
+        };
+        let overwrites_all = parameter("mode").is_some_and(|mode| mode.eq_ignore_ascii_case("overwrite"))
+            && parameter("predicate").is_none_or(|predicate| predicate == "[]");
+        if operation == "RESTORE" {
+            Some(Self::Restored { at, to: parameter("version").and_then(|version| version.parse().ok()) })
+        } else if at > 0 && (operation.contains("REPLACE TABLE") || operation == "CLONE" || overwrites_all) {
+            Some(Self::Replaced { at })
+        } else {
+            None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_commits_that_swap_the_whole_table_count() {
+        let of = |operation, parameters| {
+            Upheaval::in_commit(&json!({"operation": operation, "operationParameters": parameters}), 9)
+        };
+        assert_eq!(of("RESTORE", json!({"version": "4"})), Some(Upheaval::Restored { at: 9, to: Some(4) }));
+        assert_eq!(of("RESTORE", json!({"version": 4})), Some(Upheaval::Restored { at: 9, to: Some(4) }));
+        assert_eq!(of("CREATE OR REPLACE TABLE AS SELECT", json!({})), Some(Upheaval::Replaced { at: 9 }));
+        assert_eq!(of("WRITE", json!({"mode": "Overwrite"})), Some(Upheaval::Replaced { at: 9 }));
+        assert_eq!(of("WRITE", json!({"mode": "Overwrite", "predicate": "day = 1"})), None);
+        assert_eq!(of("DELETE", json!({})), None);
+        assert_eq!(of("REPLACE COLUMNS", json!({})), None);
+    }
+}

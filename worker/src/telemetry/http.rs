@@ -1,0 +1,37 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tracing::info;
+
+use super::Telemetry;
+
+/// Answers in the background until the process ends.
+pub async fn serve(address: SocketAddr, telemetry: Telemetry) -> Result<()> {
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (http.listen)"))?;
+    info!("serving /metrics, /healthz and /readyz on {}", listener.local_addr()?);
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .with_state(telemetry);
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(())
+}
+
+async fn metrics(State(telemetry): State<Telemetry>) -> impl IntoResponse {
+    let text = telemetry.render().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
+}
+
+async fn readiness(State(telemetry): State<Telemetry>) -> impl IntoResponse {
+    if telemetry.is_ready() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "starting\n") }
+}

@@ -1,0 +1,5 @@
+//! SQL over a batch of rows.
+
+mod predicate;
+
+pub use predicate::Predicate;
