@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use ::config::{FileFormat, Value};
+use ::config::Value;
 
 use super::entry::Entry;
 use super::expand::Env;
@@ -43,7 +43,7 @@ impl Config {
     #[cfg(test)]
     pub fn parse(
         text: &str,
-        format: FileFormat,
+        format: ::config::FileFormat,
         folder: &Path,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, ConfigError> {

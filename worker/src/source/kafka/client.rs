@@ -85,7 +85,7 @@ impl Settings {
 }
 
 fn create(config: &ClientConfig, assigned: watch::Sender<BTreeSet<Partition>>) -> Result<Client> {
-    let context = Context { span: Span::current(), last_complaint: Mutex::new(None), assigned };
+    let context = Context { span: Span::current(), last_complaint: Mutex::new(None), assigned, informant: Mutex::new(None) };
     config.create_with_context(context).context("cannot set up the Kafka client from kafka.properties")
 }
 
@@ -93,6 +93,8 @@ pub struct Context {
     span: Span,
     last_complaint: Mutex<Option<Instant>>,
     assigned: watch::Sender<BTreeSet<Partition>>,
+    /// The broker that answered the last request of the admin API.
+    pub informant: Mutex<Option<i32>>,
 }
 
 impl Context {

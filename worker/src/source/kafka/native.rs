@@ -9,6 +9,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 use std::{ptr, slice};
 
+use rand::seq::IndexedRandom;
 use rdkafka::TopicPartitionList;
 use rdkafka::bindings::*;
 use rdkafka::consumer::Consumer;
@@ -189,18 +190,39 @@ fn admin(
     send: impl FnOnce(*mut rd_kafka_t, *const rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
 ) -> KafkaResult<Owned<rd_kafka_event_t>> {
     let (native, answers) = (client.client().native_ptr(), Queue::new(client));
+    // librdkafka would wait for the controller, which the embedded broker lacks. Any broker can answer.
+    let known = client.context().informant.lock().take();
+    let broker = known.map_or_else(|| any_broker(client, timeout), Ok)?;
     unsafe {
         let options = rd_kafka_AdminOptions_new(native, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
         let options = Owned(options, rd_kafka_AdminOptions_destroy);
         let limited = rd_kafka_AdminOptions_set_request_timeout(options.0, millis(timeout), ptr::null_mut(), 0);
         check(limited).map_err(KafkaError::AdminOp)?;
+        check(rd_kafka_AdminOptions_set_broker(options.0, broker, ptr::null_mut(), 0)).map_err(KafkaError::AdminOp)?;
         send(native, options.0, answers.queue.0);
         let event = Owned(rd_kafka_queue_poll(answers.queue.0, millis(2 * timeout)), rd_kafka_event_destroy);
         if event.0.is_null() {
             return Err(KafkaError::AdminOp(Code::OperationTimedOut));
         }
         check(rd_kafka_event_error(event.0)).map_err(KafkaError::AdminOp)?;
+        *client.context().informant.lock() = Some(broker);
         Ok(event)
+    }
+}
+
+fn any_broker(client: &Client, timeout: Duration) -> KafkaResult<i32> {
+    let mut metadata = ptr::null();
+    unsafe {
+        let native = client.client().native_ptr();
+        check(rd_kafka_metadata(native, 0, ptr::null_mut(), &raw mut metadata, millis(timeout)))
+            .map_err(KafkaError::MetadataFetch)?;
+        let brokers = array(|count| {
+            *count = usize::try_from((*metadata).broker_cnt).unwrap_or(0);
+            (*metadata).brokers
+        });
+        let chosen = brokers.choose(&mut rand::rng()).map(|broker| broker.id);
+        rd_kafka_metadata_destroy(metadata);
+        chosen.ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))
     }
 }
 

@@ -1,0 +1,169 @@
+"""Ingests the flights from Apache Kafka while workers are killed, and checks that the table is exact.
+
+    scripts/python benchmarks/crash_flights.py --binary target/release/lakeweir
+    scripts/python benchmarks/crash_flights.py --binary target/release/lakeweir \\
+        --workers 3 --kills 100 --store s3 --faults
+
+The input is cut into one stretch for each fault, and a last one. A stretch begins once every worker has its
+partitions, is produced at a steady pace, and has its fault at a random moment. At the end DuckDB, Polars and
+deltalake must each read what DuckDB computes from the input, no version of the table may hold a key twice, and
+one more run must change nothing.
+"""
+
+import math
+import random
+import time
+from collections.abc import Callable
+from contextlib import closing
+from itertools import islice
+
+from bench import Bench, argument_parser, positive, set_up
+from flight_workload import STRATEGY_SETTINGS
+from harness.key_history import check_keys_unique_in_every_version
+from harness.lakeweir import SESSION_TIMEOUT_SECONDS, Lakeweir
+from harness.readers import READERS
+from harness.table import Table
+
+BURSTS_PER_STRETCH = 40
+BURST_SECONDS = 0.05
+PAUSE_SECONDS = 2 * SESSION_TIMEOUT_SECONDS
+OUTAGE_SECONDS = 60
+CATCH_UP_SECONDS = 900
+
+# Commits are frequent so that kills land in them, and every version is retained for the check of its keys.
+PIPELINE_SETTINGS = {
+    "commit_interval": "200ms",
+    "commit_max_rows": 20_000,
+    "table_properties": {
+        "delta.logRetentionDuration": "interval 7 days",
+        "delta.deletedFileRetentionDuration": "interval 7 days",
+    },
+}
+
+Fault = Callable[[], str]
+"""Strikes, lets the system recover, and says what it did."""
+
+
+class Ordeal:
+    """Workers that ingest a paced stream, and the faults that can befall them."""
+
+    def __init__(self, bench: Bench, lakeweir: Lakeweir, table: Table, workers: int, chance: random.Random) -> None:
+        self.bench = bench
+        self.lakeweir = lakeweir
+        self.table = table
+        self.chance = chance
+        self.workers = [lakeweir.start() for _ in range(workers)]
+        self.sender = bench.topic.sender()
+        self.unsent = bench.workload.messages()
+        self.sent = 0
+
+    def endure(self, faults: list[Fault]) -> None:
+        """Returns once the table holds the whole input and the workers have left."""
+        bursts = (len(faults) + 1) * BURSTS_PER_STRETCH
+        for stretch, fault in enumerate(faults):
+            for worker in self.workers:
+                worker.wait_for_partitions()
+            moment = self.chance.randrange(BURSTS_PER_STRETCH)
+            for burst in range(BURSTS_PER_STRETCH):
+                share = (stretch * BURSTS_PER_STRETCH + burst + 1) / bursts
+                self._send_up_to(math.ceil(self.bench.workload.records * share))
+                if burst == moment:
+                    time.sleep(self.chance.uniform(0, BURST_SECONDS))
+                    print(f"{stretch + 1:>3}/{len(faults)} with {self.sent:,} records sent: {fault()}", flush=True)
+                time.sleep(BURST_SECONDS)
+        self._send_up_to(self.bench.workload.records)
+        self.workers[0].wait_for_end(self.bench.topic, self.table, CATCH_UP_SECONDS)
+        for worker in self.workers:
+            worker.terminate()
+
+    def kill(self) -> str:
+        slot = self.chance.randrange(len(self.workers))
+        self.workers[slot].check_running()
+        self.workers[slot].kill()
+        uncommitted = self.sent - self.table.position(self.bench.topic)
+        self.workers[slot] = self.lakeweir.start()
+        return f"kill -9 of worker {slot + 1}, {uncommitted:,} records uncommitted"
+
+    def pause(self) -> str:
+        worker = self.chance.choice(self.workers)
+        worker.pause()
+        time.sleep(PAUSE_SECONDS)
+        worker.resume()
+        return f"SIGSTOP for {PAUSE_SECONDS} s"
+
+    def restart_broker(self) -> str:
+        self.bench.servers.restart("kafka")
+        self.bench.topic.wait_for_leaders()
+        return "restart of the broker"
+
+    def stop_store(self) -> str:
+        self.bench.servers.stop("s3")
+        try:
+            # The workers must have something to commit while the store is away.
+            self._send_up_to(min(self.sent + 1000, self.bench.workload.records))
+            time.sleep(OUTAGE_SECONDS)
+        finally:
+            self.bench.servers.start("s3")
+        return f"outage of the store for {OUTAGE_SECONDS} s"
+
+    def _send_up_to(self, records: int) -> None:
+        if records > self.sent:
+            self.sender.send(islice(self.unsent, records - self.sent))
+            self.sent = records
+
+
+def check(bench: Bench, lakeweir: Lakeweir, table: Table, strategy: str) -> None:
+    expected = bench.workload.expected(strategy)
+    print(f"\n{'The input':<10} {expected}")
+    for reader in READERS:
+        print(f"{reader:<10} {bench.workload.check(table, reader, expected)}", flush=True)
+
+    version, offsets = table.version(), table.offsets(bench.topic)
+    keys = check_keys_unique_in_every_version(table, STRATEGY_SETTINGS[strategy]["unique_key"])
+    if keys != expected.rows:
+        raise AssertionError(f"replaying the log gives {keys:,} keys, not {expected.rows:,}")
+    print(f"None of the {version + 1:,} versions holds a key twice.")
+
+    lakeweir.call("run", "--until-end", seconds=CATCH_UP_SECONDS)
+    if table.data_changed_since(version) or table.offsets(bench.topic) != offsets:
+        raise AssertionError(f"a second run changed the table after version {version}")
+    bench.workload.check(table, "DuckDB", expected)
+    print(f"A second run changed no row and no offset (version {version} before, {table.version()} after).")
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--strategy", choices=["merge", "dedup"], default="merge")
+    parser.add_argument("--kills", type=positive, default=10, help="default: %(default)s")
+    parser.add_argument("--workers", type=positive, default=1, help="default: %(default)s")
+    parser.add_argument("--store", choices=["local", "s3"], default="local")
+    parser.add_argument("--faults", action="store_true", help="add a SIGSTOP, a broker restart and, on s3, an outage")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the faults' order and moments")
+    arguments = parser.parse_args()
+    if arguments.workers > arguments.partitions:
+        parser.error("each worker needs a partition: raise --partitions")
+
+    with set_up(arguments) as bench, closing(Lakeweir(arguments.binary, bench.folder, bench.servers)) as lakeweir:
+        on_s3 = arguments.store == "s3"
+        table = Table.on_s3(bench.servers) if on_s3 else Table.local(bench.folder / "table")
+        lakeweir.configure(flights=bench.workload.pipeline(bench.topic, table, arguments.strategy) | PIPELINE_SETTINGS)
+        print(
+            f"{arguments.strategy} of {bench.workload.records:,} records into {table.location}, seed {arguments.seed}"
+        )
+
+        chance = random.Random(arguments.seed)
+        ordeal = Ordeal(bench, lakeweir, table, arguments.workers, chance)
+        faults: list[Fault] = [ordeal.kill] * arguments.kills
+        if arguments.faults:
+            faults += [ordeal.pause, ordeal.restart_broker]
+            if on_s3:
+                faults.append(ordeal.stop_store)
+            else:
+                print("A local table has no store to stop: the outage needs --store s3.")
+        chance.shuffle(faults)
+        ordeal.endure(faults)
+        check(bench, lakeweir, table, arguments.strategy)
+
+
+if __name__ == "__main__":
+    main()

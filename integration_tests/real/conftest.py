@@ -1,0 +1,55 @@
+"""Each test gets its own topics, tables, configuration file and consumer group."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.kafka import Kafka, Topic
+from harness.lakeweir import Lakeweir
+from harness.servers import Servers
+from harness.table import Table
+
+
+@pytest.fixture(scope="session")
+def binary() -> Path:
+    path = Path(os.environ.get("LAKEWEIR_BIN", ""))
+    if not path.is_file():
+        pytest.exit("set LAKEWEIR_BIN to a lakeweir binary, such as target/debug/lakeweir", pytest.ExitCode.USAGE_ERROR)
+    return path
+
+
+@pytest.fixture(scope="session")
+def servers() -> Servers:
+    return Servers()
+
+
+@pytest.fixture
+def kafka(servers: Servers) -> Iterator[Kafka]:
+    servers.start("kafka")
+    with closing(Kafka(servers.brokers)) as kafka:
+        yield kafka
+
+
+@pytest.fixture
+def topic(kafka: Kafka) -> Topic:
+    return kafka.create_topic()
+
+
+@pytest.fixture
+def table(request: pytest.FixtureRequest, servers: Servers, tmp_path: Path) -> Table:
+    """Local, unless the test is parametrized with "s3"."""
+    on_s3 = getattr(request, "param", "local") == "s3"
+    return Table.on_s3(servers) if on_s3 else Table.local(tmp_path / "table")
+
+
+@pytest.fixture
+def lakeweir(binary: Path, servers: Servers, kafka: Kafka, tmp_path: Path) -> Iterator[Lakeweir]:
+    """Depends on `kafka` so that the workers go before their topics do. A failed test's report has their logs."""
+    with closing(Lakeweir(binary, tmp_path / "lakeweir", servers)) as lakeweir:
+        lakeweir.kafka_properties["topic.metadata.refresh.interval.ms"] = "1000"
+        yield lakeweir
+    for log in lakeweir.logs():
+        print(f"--- {log}\n{log.read_text(errors='replace')[-4000:]}")

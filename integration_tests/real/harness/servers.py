@@ -1,0 +1,47 @@
+"""The Kafka and S3 servers that `scripts/servers` runs on the loopback interface."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Literal
+
+SCRIPT = Path(__file__).resolve().parents[3] / "scripts" / "servers"
+
+Server = Literal["kafka", "s3"]
+
+
+class Servers:
+    def __init__(self) -> None:
+        exports = subprocess.run([SCRIPT, "env"], check=True, stdout=subprocess.PIPE, text=True).stdout
+        settings = dict(shlex.split(line)[1].split("=", 1) for line in exports.splitlines())
+        self.brokers = settings["KAFKA_BROKERS"]
+        self.kafka_data = Path(settings["KAFKA_DATA"])
+        self.bucket = settings["S3_BUCKET"]
+        self.storage = {
+            "aws_endpoint_url": settings["S3_ENDPOINT"],
+            "aws_access_key_id": settings["S3_ACCESS_KEY"],
+            "aws_secret_access_key": settings["S3_SECRET_KEY"],
+            "aws_region": settings["S3_REGION"],
+            "aws_allow_http": "true",
+        }
+        _hide_aws_account()
+
+    def start(self, server: Server) -> None:
+        """Returns once the server answers. One that is running already is left as it is."""
+        subprocess.run([SCRIPT, "start", server], check=True)
+
+    def stop(self, server: Server) -> None:
+        subprocess.run([SCRIPT, "stop", server], check=True)
+
+    def restart(self, server: Server) -> None:
+        subprocess.run([SCRIPT, "restart", server], check=True)
+
+
+def _hide_aws_account() -> None:
+    """Leaves the readers and the workers with no S3 settings but the explicit ones."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
+    )

@@ -1,0 +1,61 @@
+"""A `lakeweir run` process in the background."""
+
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from harness.kafka import Topic
+from harness.table import Table
+from harness.waiting import PATIENCE_SECONDS, wait_until
+
+
+class Worker:
+    def __init__(self, command: Sequence[str], log_path: Path) -> None:
+        self.log_path = log_path
+        with log_path.open("wb") as log:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def check_running(self) -> None:
+        if self.process.poll() is not None:
+            raise AssertionError(f"the worker exited with {self.process.returncode}:\n{self.log()[-4000:]}")
+
+    def wait_until(self, condition: Callable[[], object], what: str, seconds: float = PATIENCE_SECONDS) -> None:
+        """Fails at once if the worker exits meanwhile."""
+
+        def holds() -> object:
+            self.check_running()
+            return condition()
+
+        wait_until(holds, what, seconds)
+
+    def wait_for_log(self, text: str) -> None:
+        self.wait_until(lambda: text in self.log(), f"{text!r} in {self.log_path}")
+
+    def wait_for_partitions(self) -> None:
+        self.wait_for_log("assigned partitions")
+
+    def wait_for_end(self, topic: Topic, table: Table, seconds: float = PATIENCE_SECONDS) -> None:
+        """Waits until the table's offsets are the topic's present end."""
+        end = topic.end_offsets()
+        self.wait_until(lambda: table.offsets(topic) == end, f"{table.location} to reach offsets {end}", seconds)
+
+    def pause(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def terminate(self) -> None:
+        """Sends SIGTERM, and expects exit status 0."""
+        self.check_running()
+        self.process.terminate()
+        if (status := self.process.wait(PATIENCE_SECONDS)) != 0:
+            raise AssertionError(f"the worker answered SIGTERM with status {status}:\n{self.log()[-4000:]}")
