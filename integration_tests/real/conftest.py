@@ -40,9 +40,11 @@ def topic(kafka: Kafka) -> Topic:
 
 @pytest.fixture
 def table(request: pytest.FixtureRequest, servers: Servers, tmp_path: Path) -> Table:
-    """Local, unless the test is parametrized with "s3"."""
-    on_s3 = getattr(request, "param", "local") == "s3"
-    return Table.on_s3(servers) if on_s3 else Table.local(tmp_path / "table")
+    """Local, unless the test is parametrized with "s3" or "azure"."""
+    store = getattr(request, "param", "local")
+    if store == "local":
+        return Table.local(tmp_path / "table")
+    return {"s3": Table.on_s3, "azure": Table.on_azure}[store](servers)
 
 
 @pytest.fixture

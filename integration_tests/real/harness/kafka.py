@@ -150,7 +150,12 @@ class Sender:
         reports = {"delivery.report.only.error": True, "on_delivery": lambda error, _: failures.append(error)}
         self.producer = Producer({**properties, **reports})
 
-    def send(self, messages: Iterable[Message], partition: int = ANY_PARTITION, timestamp_ms: int = NOW) -> None:
+    def send(
+        self,
+        messages: Iterable[tuple[bytes | None, bytes | None]],
+        partition: int = ANY_PARTITION,
+        timestamp_ms: int = NOW,
+    ) -> None:
         """Returns once the broker has every message. With no partition given, the key decides."""
         for key, value in messages:
             try:

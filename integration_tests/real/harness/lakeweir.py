@@ -31,29 +31,36 @@ class Lakeweir:
             "session.timeout.ms": str(SESSION_TIMEOUT_SECONDS * 1000),
             "heartbeat.interval.ms": "500",
         }
+        self.worker_settings = {"scratch_dir": str(folder / "scratch")}
+        self.storage_overrides: dict[str, str] = {}
+        self.serves_http = False
+        self.launcher: list[str] = []
         self.workers: list[Worker] = []
 
     def configure(self, **pipelines: Settings) -> None:
         """Writes the file anew, with these pipelines."""
         sections: dict[str, Settings] = {
-            "worker": {"scratch_dir": str(self.folder / "scratch")},
+            "worker": self.worker_settings,
             "kafka": {"brokers": self.servers.brokers},
             "kafka.properties": {"group.id": self.group, **self.kafka_properties},
             **{f"pipelines.{name}": settings for name, settings in pipelines.items()},
         }
-        if any(settings["table"].startswith("s3://") for settings in pipelines.values()):
-            sections["storage"] = self.servers.storage
+        for scheme, options in (("s3://", self.servers.storage), ("az://", self.servers.azure_storage)):
+            if any(settings["table"].startswith(scheme) for settings in pipelines.values()):
+                sections["storage"] = {**sections.get("storage", {}), **options, **self.storage_overrides}
+        if self.serves_http:
+            sections["http"] = {"listen": "127.0.0.1:0"}
         self.config.write_text(
             "".join(f"[{name}]\n" + "\n".join(_toml_pairs(keys)) + "\n\n" for name, keys in sections.items())
         )
 
     def command_line(self, command: str, *arguments: str) -> list[str]:
-        return [str(self.binary), command, "-c", str(self.config), *arguments]
+        return [*self.launcher, str(self.binary), command, "-c", str(self.config), *arguments]
 
     def call(
-        self, command: str, *arguments: str, status: int = 0, seconds: float = PATIENCE_SECONDS
+        self, command: str, *arguments: str, status: int | None = 0, seconds: float = PATIENCE_SECONDS
     ) -> subprocess.CompletedProcess[str]:
-        """Runs a command to its end, and expects this exit status."""
+        """Runs a command to its end, and expects this exit status, if one is given."""
         line = self.command_line(command, *arguments)
         log = self._new_log(command)
         with log.open("wb") as stderr:
@@ -61,7 +68,7 @@ class Lakeweir:
                 line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr, text=True, timeout=seconds
             )
         result.stderr = log.read_text(errors="replace")
-        if result.returncode != status:
+        if status not in (None, result.returncode):
             raise AssertionError(
                 f"{shlex.join(line)} exited with {result.returncode}, not {status}:\n{result.stderr[-4000:]}"
             )
@@ -70,6 +77,10 @@ class Lakeweir:
     def run_until_end(self, status: int = 0) -> str:
         """Returns the log."""
         return self.call("run", "--until-end", status=status).stderr
+
+    def results(self, command: str, *arguments: str) -> list[dict[str, Any]]:
+        """The rows that a command prints with `--json`."""
+        return list(json.loads(self.call(command, "--json", *arguments).stdout))
 
     def start(self) -> Worker:
         self.workers.append(Worker(self.command_line("run"), self._new_log("worker")))

@@ -1,7 +1,7 @@
 """Three engines that read a Delta table with none of Lakeweir's code."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple
@@ -47,24 +47,39 @@ def read_with_deltalake(table: Table, columns: Sequence[str], where: Filter | No
     return pyarrow.table(table.delta().scan(list(columns), predicate))
 
 
-READERS: dict[str, Callable[[Table, Sequence[str], Filter | None], pyarrow.Table]] = {
+Reader = Callable[[Table, Sequence[str], Filter | None], pyarrow.Table]
+
+READERS: dict[str, Reader] = {
     "DuckDB": read_with_duckdb,
     "Polars": read_with_polars,
     "deltalake": read_with_deltalake,
 }
 
 
-def agreed_rows(table: Table, *columns: str, where: Filter | None = None) -> list[Row]:
+def readers_of(table: Table) -> dict[str, Reader]:
+    """DuckDB would need one more extension for Azure."""
+    on_azure = table.location.startswith("az://")
+    return {name: read for name, read in READERS.items() if not (on_azure and name == "DuckDB")}
+
+
+def agreed_rows(
+    table: Table, *columns: str, where: Filter | None = None, also: Mapping[str, Reader] | None = None
+) -> list[Row]:
     """The rows, sorted, which every reader must give alike. The leading columns must suffice to sort them."""
     answers = {
         name: sorted(tuple(row.values()) for row in read(table, columns, where).to_pylist())
-        for name, read in READERS.items()
+        for name, read in {**readers_of(table), **(also or {})}.items()
     }
     first, *others = answers.values()
     if any(other != first for other in others):
         shown = "".join(f"\n{name}: {len(rows)} rows, {rows[:20]}" for name, rows in answers.items())
         raise AssertionError(f"the readers disagree on {table.location} (filter: {where}){shown}")
     return first
+
+
+def query_with_duckdb(table: Table, query: str) -> list[Row]:
+    """`query` names the table as `delta_scan(?)`."""
+    return _duckdb(frozenset(table.storage.items())).execute(query, [table.location]).fetchall()
 
 
 def connect_duckdb() -> duckdb.DuckDBPyConnection:

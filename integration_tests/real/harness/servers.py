@@ -1,4 +1,4 @@
-"""The Kafka and S3 servers that `scripts/servers` runs on the loopback interface."""
+"""The Kafka, S3 and Azure servers that `scripts/servers` runs on the loopback interface."""
 
 import os
 import shlex
@@ -8,7 +8,7 @@ from typing import Literal
 
 SCRIPT = Path(__file__).resolve().parents[3] / "scripts" / "servers"
 
-Server = Literal["kafka", "s3"]
+Server = Literal["kafka", "s3", "azure"]
 
 
 class Servers:
@@ -25,7 +25,16 @@ class Servers:
             "aws_region": settings["S3_REGION"],
             "aws_allow_http": "true",
         }
-        _hide_aws_account()
+        self.container = settings["AZURE_CONTAINER"]
+        self.azure_storage = {
+            "azure_storage_endpoint": settings["AZURE_ENDPOINT"],
+            "azure_storage_account_name": settings["AZURE_ACCOUNT"],
+            "azure_storage_account_key": settings["AZURE_KEY"],
+            "allow_http": "true",
+        }
+        _hide_cloud_accounts()
+        # A client that is told of the emulator takes its address from here alone.
+        os.environ["AZURITE_BLOB_STORAGE_URL"] = settings["AZURE_ENDPOINT"].rpartition("/")[0]
 
     def start(self, server: Server) -> None:
         """Returns once the server answers. One that is running already is left as it is."""
@@ -38,9 +47,9 @@ class Servers:
         subprocess.run([SCRIPT, "restart", server], check=True)
 
 
-def _hide_aws_account() -> None:
-    """Leaves the readers and the workers with no S3 settings but the explicit ones."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
+def _hide_cloud_accounts() -> None:
+    """Leaves the readers and the workers with no cloud settings but the explicit ones."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         del os.environ[name]
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull

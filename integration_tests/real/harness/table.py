@@ -8,6 +8,7 @@ from typing import Any
 
 from deltalake import DeltaTable
 from deltalake.fs import DeltaStorageHandler
+from pyarrow.fs import FileSelector
 
 from harness.kafka import Topic, unique_name
 from harness.servers import Servers
@@ -28,6 +29,13 @@ class Table:
     def on_s3(servers: Servers) -> "Table":
         servers.start("s3")
         return Table(f"s3://{servers.bucket}/{unique_name('table')}", servers.storage)
+
+    @staticmethod
+    def on_azure(servers: Servers) -> "Table":
+        servers.start("azure")
+        # Azurite ignores where a listing is to start. The readers make up for that only if they know it is Azurite.
+        storage = {**servers.azure_storage, "azure_storage_use_emulator": "true"}
+        return Table(f"az://{servers.container}/{unique_name('table')}", storage)
 
     @property
     def dead_letters(self) -> "Table":
@@ -79,6 +87,11 @@ class Table:
     def read(self, path: str) -> bytes:
         """One of the table's files."""
         return bytes(self._files.open_input_file(path).read())
+
+    def list_files(self) -> list[str]:
+        """Everything in the table's folder, be it live or not, the log included."""
+        found = self._files.get_file_info_selector(FileSelector("", recursive=True))
+        return sorted(entry.path for entry in found if entry.is_file)
 
     @cached_property
     def _files(self) -> DeltaStorageHandler:

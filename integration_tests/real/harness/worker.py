@@ -1,8 +1,11 @@
 """A `lakeweir run` process in the background."""
 
+import re
 import signal
 import subprocess
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 from harness.kafka import Topic
@@ -42,6 +45,21 @@ class Worker:
         """Waits until the table's offsets are the topic's present end."""
         end = topic.end_offsets()
         self.wait_until(lambda: table.offsets(topic) == end, f"{table.location} to reach offsets {end}", seconds)
+
+    def get(self, path: str) -> tuple[int, str]:
+        """The status and the body of an answer from the worker's `[http]` port."""
+        self.wait_for_log("serving /metrics")
+        (port,) = re.findall(r"serving /metrics.* on 127\.0\.0\.1:(\d+)", self.log())
+        with closing(HTTPConnection("127.0.0.1", int(port), timeout=PATIENCE_SECONDS)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the series that have these labels."""
+        series = re.findall(rf"^{name}(\{{.*\}})? (\S+)$", self.get("/metrics")[1], re.MULTILINE)
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        return sum(float(value) for found, value in series if all(label in found for label in wanted))
 
     def pause(self) -> None:
         self.process.send_signal(signal.SIGSTOP)
