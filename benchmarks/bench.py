@@ -4,10 +4,11 @@ import argparse
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from flight_workload import FlightWorkload
 from flights import write_stream
@@ -23,9 +24,15 @@ class Bench:
     workload: FlightWorkload
 
 
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
+def binary_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--binary", type=_existing_file, required=True, help="a release build of lakeweir")
+    return parser
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    """For the benchmarks on the flights."""
+    parser = binary_parser(description)
     parser.add_argument("--input", type=_existing_file, help="flights as JSON lines (default: what flights.py prints)")
     parser.add_argument("--partitions", type=positive, default=6, help="of the topic (default: %(default)s)")
     return parser
@@ -37,11 +44,28 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def spread(values: Sequence[float], form: str) -> str:
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
 @contextmanager
-def set_up(arguments: argparse.Namespace) -> Iterator[Bench]:
+def workplace() -> Iterator[tuple[Path, Servers, Kafka]]:
     """Starts the broker if need be, and leaves it running. After a failure the folder is kept, with its logs."""
     folder = Path(tempfile.mkdtemp(prefix="lakeweir-benchmark-"))
     try:
+        servers = Servers()
+        servers.start("kafka")
+        with closing(Kafka(servers.brokers)) as kafka:
+            yield folder, servers, kafka
+    except BaseException:
+        print(f"The logs and local tables are kept in {folder}", file=sys.stderr)
+        raise
+    shutil.rmtree(folder)
+
+
+@contextmanager
+def set_up(arguments: argparse.Namespace) -> Iterator[Bench]:
+    with workplace() as (folder, servers, kafka):
         path = arguments.input
         if path is None:
             path = folder / "flights.jsonl"
@@ -50,14 +74,7 @@ def set_up(arguments: argparse.Namespace) -> Iterator[Bench]:
         workload = FlightWorkload(path)
         if not workload.records:
             raise ValueError(f"{path} holds no flights")
-        servers = Servers()
-        servers.start("kafka")
-        with closing(Kafka(servers.brokers)) as kafka:
-            yield Bench(folder, servers, kafka.create_topic(partitions=arguments.partitions), workload)
-    except BaseException:
-        print(f"The logs and local tables are kept in {folder}", file=sys.stderr)
-        raise
-    shutil.rmtree(folder)
+        yield Bench(folder, servers, kafka.create_topic(partitions=arguments.partitions), workload)
 
 
 def _existing_file(text: str) -> Path:

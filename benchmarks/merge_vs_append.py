@@ -10,12 +10,10 @@ joining the consumer group included. After each, DuckDB checks the table against
 import os
 import platform
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from bench import Bench, argument_parser, positive, set_up
+from bench import Bench, argument_parser, positive, set_up, spread
 from flight_workload import Figures
 from harness.lakeweir import Lakeweir
 from harness.table import Table
@@ -34,10 +32,6 @@ def ingest(bench: Bench, binary: Path, strategy: str, settings: dict[str, Any], 
     print(f"  {strategy:<6} {usage.seconds:6.2f} s, {table.version() + 1} log entries", flush=True)
     shutil.rmtree(folder)
     return usage
-
-
-def spread(values: Sequence[float], form: str) -> str:
-    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def report(records: int, runs: dict[str, list[Usage]]) -> None:

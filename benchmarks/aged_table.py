@@ -1,0 +1,216 @@
+"""Compares a table that has taken thousands of commits of random updates with a fresh table of the same rows.
+
+    scripts/python benchmarks/aged_table.py --binary target/release/lakeweir
+
+One `lakeweir run` ages a local table, with its own maintenance and nothing else. Each batch is sent once the one
+before it is committed. Both retentions are short, so that vacuum and log clean-up reach their steady state.
+
+Costs rise and fall with the cycle of compaction, so the aged table is looked at several times, from --commits on.
+A look is a copy of the table as the worker has it at that moment. Its fresh twin is loaded with one message a row,
+in batches of the default size. DuckDB checks every value of both. Then, in turns, of which the first is not counted:
+
+  scan          DuckDB aggregates every column of the messages
+  restart       a worker in a new consumer group is launched on a copy, until it logs its first commit
+  first commit  the part of that restart which loads the index and commits, without the launch and the group's join
+  commit        the mean of its next --timed-commits commits, with the same updates waiting for both tables
+
+By then all the aged table's dead files have expired, so its worker vacuums them beside the timed commits.
+"""
+
+import argparse
+import os
+import platform
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import mean, median
+
+import account_workload
+import footprint
+from account_workload import SCAN, Accounts, one_message_each, pipeline
+from bench import binary_parser, positive, spread, workplace
+from commit_log import CommitLog
+from footprint import Footprint
+from harness.kafka import Kafka, Message, Topic
+from harness.lakeweir import Lakeweir
+from harness.readers import query_with_duckdb
+from harness.retention import retention_properties
+from harness.servers import Servers
+from harness.table import Table
+
+SAMPLES = 20
+COSTS = ("commit", "restart", "first commit", "scan")
+
+# By cost, its milliseconds in each turn.
+Times = dict[str, list[float]]
+
+
+@dataclass
+class Subject:
+    """A table with its side tables, and the topic that feeds it."""
+
+    folder: Path
+    topic: Topic
+
+    @property
+    def table(self) -> Table:
+        return Table.local(self.folder / "table")
+
+    def copy_to(self, folder: Path) -> "Subject":
+        """No file of a table is changed in place, so links will do."""
+        shutil.copytree(self.folder, folder, copy_function=os.link)
+        return Subject(folder, self.topic)
+
+
+@dataclass
+class Look:
+    commits: int
+    aged: Subject
+    revisions: Sequence[int]
+    later_updates: list[Message] = field(default_factory=list)
+
+
+@dataclass
+class Benchmark:
+    arguments: argparse.Namespace
+    folder: Path
+    servers: Servers
+    kafka: Kafka
+
+    def load(self, name: str, revisions: Sequence[int]) -> Subject:
+        subject = Subject(self.folder / name, self.kafka.create_topic())
+        subject.topic.send(one_message_each(revisions))
+        self._lakeweir(subject).call("run", "--until-end", seconds=1800)
+        return subject
+
+    def age(self) -> list[Look]:
+        arguments = self.arguments
+        accounts = Accounts(arguments.rows, arguments.seed)
+        subject = self.load("aged", accounts.revisions)
+        look_at = [arguments.commits + n * arguments.commits_between_looks for n in range(arguments.looks)]
+        # A commit from a backlog takes up to twice its least number of records.
+        last = look_at[-1] + 2 * (arguments.timed_commits + 1)
+        step, looks = max(arguments.commits // SAMPLES, 1), list[Look]()
+        print(f"{'commits':>8}{'seconds':>9}{footprint.HEADING}   ms a commit: median (least to most)")
+        with closing(self._lakeweir(subject, commit_max_rows=arguments.updates)) as lakeweir:
+            worker, sender, started = lakeweir.start(), subject.topic.sender(), time.monotonic()
+            log = CommitLog(worker)
+            for commits in range(1, last + 1):
+                batch = accounts.update(arguments.updates)
+                sender.send(batch)
+                for look in looks:
+                    look.later_updates += batch
+                log.wait_for(commits)
+                if commits % step == 0:
+                    took = spread([commit.milliseconds for commit in log.commits[-step:]], ".0f")
+                    seconds = time.monotonic() - started
+                    print(f"{commits:>8,}{seconds:>9.0f}{Footprint.of(subject.table)}   {took}", flush=True)
+                if commits in look_at:
+                    worker.pause()
+                    os.waitpid(worker.process.pid, os.WUNTRACED)
+                    looks.append(Look(commits, subject.copy_to(self.folder / f"aged-{commits}"), accounts.revisions[:]))
+                    worker.resume()
+            worker.terminate()
+        print(", ".join(f"{worker.log().count(text):,} lines of {text!r}" for text in ("compacted", "vacuum", "WARN")))
+        account_workload.check(subject.table, accounts.revisions)
+        return looks
+
+    def compare(self, look: Look) -> tuple[Times, Times]:
+        """The aged table's times, and the fresh one's."""
+        fresh = self.load(f"fresh-{look.commits}", look.revisions)
+        fresh.topic.send(look.later_updates)
+        subjects = {"aged": look.aged, "fresh": fresh}
+        print(f"\n{f'After {look.commits:,} commits':<21}{footprint.HEADING}")
+        for name, subject in subjects.items():
+            account_workload.check(subject.table, look.revisions)
+            print(f"{name:<21}{Footprint.of(subject.table)}", flush=True)
+        times: dict[str, Times] = {name: defaultdict(list) for name in subjects}
+        for turn in range(self.arguments.turns + 1):
+            for name in reversed(subjects) if turn % 2 else subjects:
+                for cost, value in self._take_turn(subjects[name]).items():
+                    if turn:
+                        times[name][cost].append(value)
+        self.kafka.delete_topic(fresh.topic.name)
+        return times["aged"], times["fresh"]
+
+    def _take_turn(self, subject: Subject) -> dict[str, float]:
+        started = time.monotonic()
+        query_with_duckdb(subject.table, SCAN)
+        scan = time.monotonic() - started
+
+        copy = subject.copy_to(self.folder / "turn")
+        with closing(self._lakeweir(copy, commit_max_rows=self.arguments.updates)) as lakeweir:
+            os.sync()
+            started = time.monotonic()
+            log = CommitLog(lakeweir.start())
+            log.wait_for(1)
+            restart = time.monotonic() - started
+            log.wait_for(1 + self.arguments.timed_commits)
+        shutil.rmtree(copy.folder)
+        first, *timed = log.commits[: 1 + self.arguments.timed_commits]
+        return {
+            "scan": 1000 * scan,
+            "restart": 1000 * restart,
+            "first commit": first.milliseconds,
+            "commit": mean(commit.milliseconds for commit in timed),
+            "records": mean(commit.records for commit in timed),
+        }
+
+    def _lakeweir(self, subject: Subject, **settings: int) -> Lakeweir:
+        lakeweir = Lakeweir(self.arguments.binary, self.folder / "lakeweir", self.servers)
+        properties = retention_properties(self.arguments.retention_seconds)
+        lakeweir.configure(
+            accounts=pipeline(
+                subject.topic, subject.table, commit_interval="1h", table_properties=properties, **settings
+            )
+        )
+        return lakeweir
+
+
+def report(aged: Times, fresh: Times) -> dict[str, float]:
+    """Returns the median ratio of each cost."""
+    print(f"{'':<14}{'aged, ms':<34}{'fresh, ms':<34}aged / fresh within a turn")
+    medians = {}
+    for cost in COSTS:
+        ratios = [old / new for old, new in zip(aged[cost], fresh[cost], strict=True)]
+        print(f"{cost:<14}{spread(aged[cost], ',.1f'):<34}{spread(fresh[cost], ',.1f'):<34}{spread(ratios, '.2f')}")
+        medians[cost] = median(ratios)
+    print(f"Records in a timed commit: {mean(aged['records']):,.0f} aged, {mean(fresh['records']):,.0f} fresh")
+    return medians
+
+
+def main() -> None:
+    parser = binary_parser(__doc__)
+    for flag, default, meaning in [
+        ("--rows", 1_000_000, "of the table"),
+        ("--commits", 5000, "before the first look"),
+        ("--updates", 1000, "in each commit"),
+        ("--retention-seconds", 20, "of dead files, and of the log"),
+        ("--looks", 5, "at the aged table"),
+        ("--commits-between-looks", 53, "best no divisor of a cycle of maintenance"),
+        ("--turns", 5, "counted turns of each look"),
+        ("--timed-commits", 20, "in each turn"),
+        ("--seed", 1, "of the updates"),
+    ]:
+        parser.add_argument(flag, type=positive, default=default, help=f"{meaning} (default: %(default)s)")
+    arguments = parser.parse_args()
+    if arguments.updates > arguments.rows:
+        parser.error("--updates must not exceed --rows")
+
+    machine = f"{os.cpu_count()} {platform.machine()} cores"
+    print(f"{arguments.rows:,} rows, {arguments.updates:,} updates a commit, on {machine}")
+    print(f"Table properties: {retention_properties(arguments.retention_seconds)}")
+    with workplace() as place:
+        benchmark = Benchmark(arguments, *place)
+        ratios = [report(*benchmark.compare(look)) for look in benchmark.age()]
+    print(f"\nEvery table held the expected rows.\naged / fresh, median (least to most) of {len(ratios)} looks:")
+    for cost in COSTS:
+        print(f"{cost:<14}{spread([look[cost] for look in ratios], '.2f')}")
+
+
+if __name__ == "__main__":
+    main()

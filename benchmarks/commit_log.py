@@ -1,0 +1,41 @@
+"""Follows the commits that a worker logs."""
+
+import re
+import time
+from typing import NamedTuple
+
+from harness.worker import Worker
+
+COMMITTED = re.compile(rb"committed version \d+ in (\d+) ms: records=(\d+)")
+POLL_SECONDS = 0.002
+PATIENCE_SECONDS = 600
+
+
+class Commit(NamedTuple):
+    milliseconds: float
+    records: int
+
+
+class CommitLog:
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.commits: list[Commit] = []
+        self._bytes_read = 0
+
+    def wait_for(self, count: int) -> None:
+        """Returns within a few milliseconds of the worker's logging this many commits."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self._read() < count:
+            self.worker.check_running()
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"waited {PATIENCE_SECONDS} s for commit {count} in {self.worker.log_path}")
+            time.sleep(POLL_SECONDS)
+
+    def _read(self) -> int:
+        with self.worker.log_path.open("rb") as log:
+            log.seek(self._bytes_read)
+            lines, end, _unfinished = log.read().rpartition(b"\n")
+        self._bytes_read += len(lines) + len(end)
+        # The log cuts a time down to whole milliseconds, which takes off half of one on average.
+        self.commits += [Commit(int(took) + 0.5, int(records)) for took, records in COMMITTED.findall(lines)]
+        return len(self.commits)

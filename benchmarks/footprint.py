@@ -1,0 +1,45 @@
+"""What a local table takes up."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow
+
+from harness.table import Table
+
+HEADING = "".join(f"{name:>12}{'MiB':>8}" for name in ("live files", "in folder", "log files"))
+
+
+class Files(NamedTuple):
+    number: int
+    size: int
+
+
+class Footprint(NamedTuple):
+    live: Files
+    in_folder: Files
+    log: Files
+
+    @staticmethod
+    def of(table: Table) -> "Footprint":
+        """The folder counts with its deletion vectors and its dead files, and without the log."""
+        sizes = pyarrow.table(table.delta().get_add_actions())["size_bytes"].to_pylist()
+        folder = Path(table.location)
+        return Footprint(
+            Files(len(sizes), sum(sizes)),
+            _measure(path for path in folder.iterdir() if path.name != "_delta_log"),
+            _measure((folder / "_delta_log").iterdir()),
+        )
+
+    def __str__(self) -> str:
+        return "".join(f"{files.number:>12,}{files.size / 2**20:>8.1f}" for files in self)
+
+
+def _measure(paths: Iterable[Path]) -> Files:
+    sizes = []
+    for path in paths:
+        with suppress(FileNotFoundError):
+            sizes.append(path.stat().st_size)
+    return Files(len(sizes), sum(sizes))
