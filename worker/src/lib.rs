@@ -9,6 +9,8 @@ mod index;
 mod maintenance;
 mod outbox;
 mod pipeline;
+#[cfg(test)]
+mod simulation;
 mod source;
 mod strategy;
 mod table;

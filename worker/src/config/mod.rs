@@ -14,7 +14,7 @@ mod examples;
 mod expand;
 mod file;
 #[cfg(test)]
-mod fixture;
+pub mod fixture;
 mod kafka;
 mod location;
 mod nearest;

@@ -107,10 +107,10 @@ impl Maintenance {
 
     /// A checkpoint costs as much as the table has actions, so a large table gets one less often.
     async fn checkpoint(&mut self, which: Which, effort: Effort, definition: &Definition) -> Result<bool> {
-        let (store, version, (entries, actions)) = {
+        let (store, (entries, actions)) = {
             let mut tables = self.tables.lock().await;
             let table = which.of(&mut tables);
-            (table.store().clone(), table.snapshot().version, table.since_checkpoint())
+            (table.store().clone(), table.since_checkpoint())
         };
         let state = &mut self.states[which as usize];
         let is_due = match (effort, definition.checkpoint_interval) {
@@ -119,7 +119,8 @@ impl Maintenance {
             (Effort::Routine, None) => entries >= 100 || (entries >= 10 && actions >= state.checkpoint_actions / 4),
         };
         if is_due {
-            let snapshot = log::load(&store, Load { version: Some(version), tombstones: true }).await?.snapshot;
+            let snapshot = log::load(&store, Load { version: None, tombstones: true }).await?.snapshot;
+            let version = snapshot.version;
             let expired_ms = store.host().now_ms().saturating_sub(millis(definition.file_retention));
             state.checkpoint_actions = checkpoint::write(&store, snapshot, expired_ms).await?;
             which.of(&mut *self.tables.lock().await).note_checkpoint(version);

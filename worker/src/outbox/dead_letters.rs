@@ -46,7 +46,7 @@ pub fn fields() -> Fields {
 pub fn rows(chunk: &Chunk, rejected: &[(usize, Rejection)]) -> Result<RecordBatch> {
     let records = || rejected.iter().map(|(at, _)| chunk.record(*at));
     let headers = || rejected.iter().flat_map(|(at, _)| chunk.headers(*at));
-    let names = StringArray::from_iter_values(headers().map(|(name, _)| String::from_utf8_lossy(name)));
+    let names = headers().map(|(name, _)| Some(String::from_utf8_lossy(name))).collect::<StringArray>();
     let values: BinaryArray = headers().map(|(_, value)| value).collect();
     let pairs = StructArray::try_new(header_fields(), vec![Arc::new(names), Arc::new(values)], None)?;
     let ends = OffsetBuffer::from_lengths(rejected.iter().map(|(at, _)| chunk.headers(*at).count()));

@@ -111,3 +111,30 @@ pub fn fingerprint(config: &PipelineConfig) -> i64 {
     let order = config.order_by.iter().map(|name| name.to_lowercase()).join("\0");
     (xxh3_64(format!("{}\n{key}\n{order}", config.strategy).as_bytes()) >> 1).cast_signed()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::fixture::pipeline;
+
+    #[test]
+    fn the_stored_ids_stay_as_they_are() {
+        let (ledger, partition) = (Ledger { cluster: "eu".into() }, Partition::new("orders", 3));
+        assert_eq!(ledger.offset_id(&partition), "lakeweir/eu/orders/3");
+        assert_eq!(ledger.topic_id("orders"), "lakeweir:topic-id/eu/orders");
+        assert_eq!(ledger.started_id("^o"), "lakeweir:started/eu/^o");
+        let facts = [Fact::First, Fact::Epoch, Fact::CaughtUp, Fact::Accepted, Fact::Watermark, Fact::Reread];
+        for (fact, name) in facts.into_iter().zip(["first", "epoch", "caught-up", "accepted", "watermark", "reread"]) {
+            assert_eq!(ledger.fact_id(fact, &partition), format!("lakeweir:{name}/eu/orders/3"));
+        }
+    }
+
+    #[test]
+    fn the_fingerprint_stays_as_it_is_and_follows_only_what_decides_results() {
+        let of = |keys| fingerprint(&pipeline(keys).unwrap());
+        let stored = (xxh3_64(b"merge\na\0b\nx\0y") >> 1).cast_signed();
+        assert_eq!(of("unique_key: [a, b], order_by: [x, y]"), stored);
+        assert_eq!(of("unique_key: [B, a], order_by: [X, y], commit_interval: 1s"), stored);
+        assert_ne!(of("unique_key: [a, b], order_by: [y, x]"), stored);
+    }
+}

@@ -66,6 +66,8 @@ impl Predicate {
             !logical.exists(varies)?,
             "depends on the clock or on chance, so two runs could differ; use only the row"
         );
+        let spans_rows = |part: &Expr| Ok(matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_)));
+        ensure!(!logical.exists(spans_rows)?, "aggregates over rows, so the batching would matter; use only the row");
         let data_type = logical.get_type(&columns)?;
         ensure!(data_type == DataType::Boolean, "gives {data_type}, not true or false; write a comparison");
         let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(columns.clone()).build());
@@ -154,9 +156,10 @@ mod tests {
             ("n + 1", "not true or false"),
             ("random() < 0.5", "chance"),
             ("now() > '2020-01-01'", "clock"),
-            ("n = 1 extra", "after its end"),
+            ("n = 1 extra", "found: extra"),
+            ("n = 1 AS extra", "after its end"),
             ("n = ", "Expected"),
-            ("sum(n) > 1", "sum"),
+            ("sum(n) > 1", "aggregates"),
         ] {
             let error = Predicate::new(sql, &rows(&[]).schema()).err().unwrap().to_string();
             assert!(error.contains(says), "{sql}: {error}");

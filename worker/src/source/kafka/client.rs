@@ -85,7 +85,8 @@ impl Settings {
 }
 
 fn create(config: &ClientConfig, assigned: watch::Sender<BTreeSet<Partition>>) -> Result<Client> {
-    let context = Context { span: Span::current(), last_complaint: Mutex::new(None), assigned, informant: Mutex::new(None) };
+    let context =
+        Context { span: Span::current(), last_complaint: Mutex::new(None), assigned, informant: Mutex::new(None) };
     config.create_with_context(context).context("cannot set up the Kafka client from kafka.properties")
 }
 

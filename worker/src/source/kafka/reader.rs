@@ -82,6 +82,10 @@ impl Fetcher<'_> {
         queue.receive_from(&span.partition)?;
         let list = list_of(&span.partition, Offset::Offset(span.from))?;
         self.client.incremental_assign(&list)?;
+        if self.open.keys().all(|other| other.topic != span.partition.topic) {
+            // Unasked, librdkafka takes up to a second to look for a new topic's leaders. It also retries by itself.
+            drop(self.client.fetch_metadata(Some(&span.partition.topic), Duration::from_secs(1)));
+        }
         if let Some(epoch) = span.epoch {
             // Only a seek checks the epoch against the broker's log, and it fails until the fetcher has started.
             let deadline = Instant::now() + Duration::from_secs(30);

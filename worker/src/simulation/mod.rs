@@ -1,0 +1,18 @@
+//! Runs the real pipeline on a simulated clock, broker and store, and compares the table with a model.
+//!
+//! One seed decides everything, so a failure can be played again. The stories are in `batchings`, `faults` and
+//! `costs`.
+
+mod audit;
+mod batchings;
+mod broker;
+mod bucket;
+mod costs;
+mod dice;
+mod faults;
+mod link;
+mod model;
+mod scenario;
+mod seeds;
+mod sightings;
+mod world;

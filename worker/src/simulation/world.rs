@@ -1,0 +1,170 @@
+//! A broker, a bucket, and the processes that run the real pipeline on them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use strum::VariantArray;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, error_span};
+
+use super::broker::{Broker, PartitionLog, Records};
+use super::bucket::{Bucket, Contents, STATE, TABLE};
+use super::dice::Dice;
+use super::link::Link;
+use super::scenario::{EPOCH_MS, Event, Scenario};
+use crate::budget::Budget;
+use crate::config::PipelineConfig;
+use crate::host::Host;
+use crate::maintenance::{Effort, Maintenance};
+use crate::outbox::Tables;
+use crate::pipeline::ledger::Ledger;
+use crate::pipeline::{self, Context};
+use crate::strategy::{Outcome, Tally};
+use crate::table::{Missing, Store};
+use crate::telemetry::{Metrics, Telemetry};
+
+/// On the simulated clock. A process that needs longer has stalled.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub struct World {
+    pub scenario: Scenario,
+    pub dice: Dice,
+    pub records: Arc<Mutex<Records>>,
+    pub contents: Arc<Mutex<Contents>>,
+    clock: Host,
+    produced: i64,
+}
+
+pub struct Process {
+    pub link: Arc<Link>,
+    pub stop: CancellationToken,
+    metrics: Metrics,
+    task: JoinHandle<Result<()>>,
+}
+
+impl World {
+    pub fn new(scenario: Scenario, dice: Dice) -> Self {
+        let mut records = Records::default();
+        records.partitions.resize_with(scenario.partitions, PartitionLog::default);
+        let (records, clock) = (Arc::new(Mutex::new(records)), Host::simulated(0, EPOCH_MS));
+        Self { scenario, dice, records, contents: Arc::default(), clock, produced: 0 }
+    }
+
+    pub fn produce(&mut self, count: usize) {
+        for _ in 0..count {
+            self.produced += 1;
+            self.send(self.scenario.event(self.produced, &self.dice));
+        }
+    }
+
+    /// Some offsets are left unused, as transaction markers and compaction leave them.
+    pub fn send(&self, event: Event) {
+        let partitions = &mut self.records.lock().partitions;
+        let number = self.scenario.partition_of(event.key, partitions.len(), &self.dice);
+        let log = &mut partitions[number];
+        log.events.insert(log.end, event);
+        log.end += 1 + self.dice.pick(&[0, 0, 0, 0, 1, 3]);
+    }
+
+    pub fn assert_all_was_read(&self) {
+        let sent: usize = self.records.lock().partitions.iter().map(|log| log.events.len()).sum();
+        assert_eq!(self.contents.lock().landed.total(), sent as u64, "not every record has been committed");
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        Ledger { cluster: "default".into() }
+    }
+
+    /// Opens folders of a copy of the bucket, which nothing changes.
+    pub fn observer(&self) -> impl Fn(&str) -> Store {
+        let mut contents = Contents::default();
+        contents.objects = self.contents.lock().objects.clone();
+        let (contents, clock) = (Arc::new(Mutex::new(contents)), self.clock.clone());
+        let bucket = Bucket { contents, clock, dice: self.dice.clone(), link: None };
+        let metrics = Telemetry::new().unwrap().pipeline("observer");
+        move |folder| store(&bucket, folder, &bucket.clock, &metrics)
+    }
+
+    pub fn start_worker(&self, until_end: bool) -> Process {
+        self.start_worker_with(self.scenario.pipeline(&self.dice), until_end)
+    }
+
+    pub fn start_worker_with(&self, config: PipelineConfig, until_end: bool) -> Process {
+        self.start(config, move |context, stop| pipeline::run(context, until_end, stop))
+    }
+
+    /// As `lakeweir compact` does. With so short a retention, it may find that a worker has vacuumed its input.
+    pub fn start_compact(&self) -> Process {
+        self.start(self.scenario.pipeline(&self.dice), async |context, _| {
+            let tables = Tables::open(&context.table, &context.state).await?;
+            match Maintenance::new(context, Arc::new(tables.into())).pass(Effort::Thorough).await {
+                Err(error) if !error.is::<Missing>() => Err(error),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    /// Each process has its own clock, a little off, and its own memory, which may be too small for any index.
+    fn start<F>(&self, config: PipelineConfig, run: impl FnOnce(Arc<Context>, CancellationToken) -> F) -> Process
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let (dice, link, stop) = (self.dice.clone(), Arc::<Link>::default(), CancellationToken::new());
+        let id = dice.below(usize::MAX) as u64;
+        let host = Host::simulated(id, self.clock.now_ms() + dice.within(-500..=500));
+        let metrics = Telemetry::new().unwrap().pipeline(&config.name);
+        let (contents, clock) = (self.contents.clone(), self.clock.clone());
+        let bucket = Bucket { contents, clock, dice: dice.clone(), link: Some(link.clone()) };
+        let budget = Budget {
+            fetched: 1 << 20,
+            batch: 1 << 20,
+            index: if dice.percent(15) { 0 } else { 1 << 20 },
+            compaction: dice.pick(&[16 << 10, 1 << 20]),
+            scratch_dir: std::env::temp_dir(),
+        };
+        let context = Context {
+            config,
+            ledger: self.ledger(),
+            table: store(&bucket, TABLE, &host, &metrics),
+            state: store(&bucket, STATE, &host, &metrics),
+            cluster: Arc::new(Broker { records: self.records.clone(), dice, link: link.clone() }),
+            host,
+            metrics: metrics.clone(),
+            budget,
+            selector: "events".into(),
+        };
+        let task =
+            tokio::spawn(run(Arc::new(context), stop.clone()).instrument(error_span!("process", id = id % 1000)));
+        Process { link, stop, metrics, task }
+    }
+}
+
+fn store(bucket: &Bucket, folder: &str, host: &Host, metrics: &Metrics) -> Store {
+    let url = format!("memory:///{folder}").parse().unwrap();
+    Store::over(Arc::new(bucket.clone()), folder.into(), url, host, metrics)
+}
+
+impl Process {
+    pub fn has_ended(&self) -> bool {
+        self.task.is_finished() || self.link.0.lock().is_dead
+    }
+
+    /// Unless it has crashed, it must succeed, and its counters must show the commits that it landed.
+    pub async fn join(self) {
+        if self.link.0.lock().is_dead && !self.task.is_finished() {
+            return self.task.abort();
+        }
+        let ended = timeout(PATIENCE, self.task).await.expect("a process has stalled");
+        ended.unwrap().unwrap_or_else(|error| panic!("a process has failed: {error:#}"));
+        let mut counted = Tally::default();
+        Outcome::VARIANTS.iter().for_each(|&outcome| counted[outcome] = self.metrics.records(outcome).get());
+        let condition = self.link.0.lock();
+        // One that slept while the log was cleaned up cannot learn whether its last commit landed.
+        let may_lack_some = condition.asleep_until.is_some() && counted.total() < condition.landed.total();
+        assert!(counted == condition.landed || may_lack_some, "it counted {counted}, but landed {}", condition.landed);
+    }
+}
