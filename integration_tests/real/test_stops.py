@@ -3,15 +3,21 @@
 import re
 import shlex
 import shutil
-import time
 
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from harness.table import Table
+from harness.waiting import wait_until
 from stock import as_arrow, levels, messages, pipeline, stored, tombstones, unreadable
 
-HOUR_MS = 3_600_000
+EAGER_COMPACTION = {
+    "cleanup.policy": "compact",
+    "delete.retention.ms": "100",
+    "segment.ms": "100",
+    "min.cleanable.dirty.ratio": "0",
+}
+FILLER = 99
 
 
 def follow_advice(lakeweir, table, *flags):
@@ -36,6 +42,16 @@ def follow_advice(lakeweir, table, *flags):
 def ingest(lakeweir, topic, records, **options):
     topic.send(messages(records), **options)
     lakeweir.run_until_end()
+
+
+def compact_until(topic, condition):
+    """Kafka compacts only closed segments, and it takes a new record to close one."""
+
+    def holds():
+        topic.send(messages(levels([FILLER])))
+        return condition(topic.held_offsets())
+
+    wait_until(holds, f"{topic.name} to be compacted")
 
 
 def test_offsets_that_kafka_has_deleted(lakeweir, topic, table):
@@ -98,17 +114,16 @@ def test_a_topic_that_was_truncated(lakeweir, servers, topic, table):
 
 
 def test_tombstones_that_may_have_expired_unread(lakeweir, kafka, table):
-    topic = kafka.create_topic(config={"cleanup.policy": "compact", "delete.retention.ms": str(HOUR_MS)})
+    topic = kafka.create_topic(config=EAGER_COMPACTION)
     lakeweir.configure(stock=pipeline(topic, table, "merge"))
-    now_ms = time.time_ns() // 1_000_000
-    # Old records do not stop the first run: an empty table has no row that a lost tombstone would leave behind.
-    ingest(lakeweir, topic, levels(range(5)), timestamp_ms=now_ms - 4 * HOUR_MS)
-    topic.send(messages(levels([5])) + tombstones([0]), timestamp_ms=now_ms - 3 * HOUR_MS)
+    ingest(lakeweir, topic, levels(range(5)))
+    topic.send(tombstones([0]))
+    compact_until(topic, lambda held: 5 not in held)
 
     follow_advice(lakeweir, table, "--keep")
     lakeweir.run_until_end()
 
-    assert stored(table) == levels(range(1, 6))
+    assert stored(table) == levels([0, 1, 2, 3, 4, FILLER])
 
 
 def test_a_table_that_was_restored(lakeweir, topic, table):

@@ -31,6 +31,7 @@ use tracing::info;
 
 use crate::config::Start;
 use crate::source::{Membership, Offsets, partitions_of};
+use crate::table::Snapshot;
 use crate::telemetry::State;
 
 const LEAVING_PATIENCE: Duration = Duration::from_secs(3);
@@ -62,12 +63,21 @@ async fn ingest(
     loop {
         let opened = stop.run_until_cancelled(open::open(context, until_end)).await.transpose()?;
         let Some((plan, tables)) = opened.flatten() else { return Ok(()) };
+        stop.run_until_cancelled(check_ends(context, tables.main.snapshot())).await.transpose()?;
         context.metrics.set_state(State::Running);
         match Ingest::new(context, plan, tables, membership, goal.as_ref())?.run(stop).await? {
             End::Done => return Ok(()),
             End::TableChanged => info!("the table's definition or offsets were changed; going on from them"),
         }
     }
+}
+
+/// `--until-end` may leave before it has been given a partition, and must not take a truncated one for a finished one.
+async fn check_ends(context: &Context, snapshot: &Snapshot) -> Result<()> {
+    let topics = context.cluster.topics(&context.config.topics).await?;
+    let ends = context.cluster.offsets(&partitions_of(&topics), Start::Latest).await?;
+    let bounds = ends.iter().filter_map(|(of, &end)| Some((of, context.ledger.offset(snapshot, of)?, (0, end))));
+    stops::check_bounds(context, bounds)
 }
 
 async fn ends(context: &Context) -> Result<Offsets> {
