@@ -1,0 +1,79 @@
+"""The Spark session that `scripts/spark` runs, as a writer and as a fourth reader of local tables."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Timer
+
+import pyarrow
+import pyarrow.parquet
+
+from harness.readers import Filter
+from harness.table import Table
+from harness.waiting import PATIENCE_SECONDS
+
+SCRIPT = Path(__file__).resolve().parents[3] / "scripts" / "spark"
+STATEMENT_SECONDS = 3 * PATIENCE_SECONDS
+
+
+class SparkError(Exception):
+    @property
+    def lost_a_race(self) -> bool:
+        return "DELTA_CONCURRENT_" in str(self)
+
+
+def spark_name(table: Table) -> str:
+    return f"delta.`{table.location}`"
+
+
+class Spark:
+    """Keeps its log in `folder`. It runs one statement at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        subprocess.run([SCRIPT, "install"], check=True)
+        self.folder = folder
+        self.log_path = folder / "spark.log"
+        with self.log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [SCRIPT, "sql"], cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, encoding="utf-8"
+            )
+
+    def sql(self, statement: str) -> list[str]:
+        """Each row of the result, as Spark prints it."""
+        assert self.process.stdin is not None
+        assert self.process.stdout is not None
+        print(statement.replace("\n", " "), file=self.process.stdin, flush=True)
+        watchdog = Timer(STATEMENT_SECONDS, self.process.kill)
+        watchdog.start()
+        try:
+            line = self.process.stdout.readline()
+        finally:
+            watchdog.cancel()
+        if not line:
+            raise RuntimeError(f"Spark gave no answer to {statement}:\n{self.log_path.read_text()[-4000:]}")
+        answer = json.loads(line)
+        if "error" in answer:
+            raise SparkError(f"{statement}\n{answer['error']}")
+        return list(answer["rows"])
+
+    def read(self, table: Table, columns: Sequence[str], where: Filter | None = None) -> pyarrow.Table:
+        """The rows come over as Parquet, which keeps their types."""
+        query = "SELECT " + ", ".join(f"`{column}`" for column in columns) + f" FROM {spark_name(table)}"
+        if where:
+            query += f" WHERE `{where.column}` {where.comparison} '{where.value}'"
+        with TemporaryDirectory(dir=self.folder) as output:
+            self.sql("SET spark.sql.parquet.outputTimestampType = TIMESTAMP_MICROS")
+            try:
+                self.sql(f"INSERT OVERWRITE DIRECTORY '{output}' USING parquet {query}")
+            finally:
+                self.sql("RESET spark.sql.parquet.outputTimestampType")
+            return pyarrow.parquet.read_table(output)
+
+    def close(self) -> None:
+        """Spark leaves at the end of its input, and takes its temporary files with it."""
+        try:
+            self.process.communicate(timeout=PATIENCE_SECONDS)
+        finally:
+            self.process.kill()

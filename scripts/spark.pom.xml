@@ -1,0 +1,20 @@
+<!-- The jars that `scripts/spark` runs Apache Spark and Delta Lake from. Nothing is built. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>lakeweir</groupId>
+  <artifactId>test-spark</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-sql_2.13</artifactId>
+      <version>4.0.1</version>
+    </dependency>
+    <dependency>
+      <groupId>io.delta</groupId>
+      <artifactId>delta-spark_2.13</artifactId>
+      <version>4.0.1</version>
+    </dependency>
+  </dependencies>
+</project>
