@@ -28,7 +28,7 @@ impl Budget {
         let limit = usize::try_from(worker.memory_limit.unwrap_or_else(available_memory)).unwrap_or(usize::MAX);
         let share = limit.saturating_sub(OVERHEAD) / pipelines.max(1);
         Self {
-            fetched: (share / 40).clamp(MIB, 64 * MIB),
+            fetched: (share / 40).clamp(MIB, 128 * MIB),
             batch: (share / 20).max(MIB),
             index: share / 3,
             compaction: (share / 28).clamp(MIB, 128 * MIB),

@@ -6,9 +6,11 @@ mod config;
 mod decode;
 mod host;
 mod index;
+mod inspect;
 mod maintenance;
 mod outbox;
 mod pipeline;
+mod repair;
 #[cfg(test)]
 mod simulation;
 mod source;

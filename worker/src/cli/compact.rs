@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use tokio::sync::Mutex;
 use tracing::Instrument;
 
@@ -45,6 +44,5 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
         ("checkpoints", done.checkpoints),
         ("log_files_deleted", done.log_files_deleted),
     ];
-    let columns = counts.map(|(name, count)| (name, Arc::new(UInt64Array::from(vec![count as u64])) as ArrayRef));
-    arguments.output.print(&[RecordBatch::try_from_iter(columns)?])
+    arguments.output.print_counts(&counts.map(|(name, count)| (name, count as u64)))
 }

@@ -1,12 +1,18 @@
 //! The command line. Logs go to standard error, and results to standard output.
 
 mod compact;
+mod consent;
 mod demo;
 mod offsets;
 mod output;
+mod progress;
 mod query;
+mod refresh;
+mod replay;
 mod run;
 mod setup;
+mod status;
+mod verify;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -15,6 +21,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::config::ConfigError;
+use crate::repair::BadSelection;
 use crate::telemetry::start_logging;
 
 /// Keeps Delta Lake tables in step with Kafka topics, exactly once.
@@ -33,6 +40,14 @@ enum Command {
     Demo(demo::Arguments),
     /// Run SQL over the pipelines' tables
     Query(query::Arguments),
+    /// Show each pipeline's offsets, lag, files and costs, and why it would stop
+    Status(status::Arguments),
+    /// Check a table's uniqueness, freshness and number of rows
+    Verify(verify::Arguments),
+    /// Rebuild a table from its topics, and swap the result in
+    Refresh(refresh::Arguments),
+    /// Apply the dead letters that pass now
+    Replay(replay::Arguments),
     /// Show or set a table's offsets
     Offsets(offsets::Arguments),
     /// Compact, checkpoint and vacuum now; `run` does all three by itself
@@ -53,7 +68,7 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     eprintln!("error: {error:#}");
-    ExitCode::from(if error.is::<ConfigError>() || error.is::<Usage>() { 2 } else { 1 })
+    ExitCode::from(if error.is::<ConfigError>() || error.is::<Usage>() || error.is::<BadSelection>() { 2 } else { 1 })
 }
 
 fn execute(command: Command) -> Result<()> {
@@ -64,6 +79,10 @@ fn execute(command: Command) -> Result<()> {
             Command::Run(arguments) => run::execute(arguments).await,
             Command::Demo(arguments) => demo::execute(arguments).await,
             Command::Query(arguments) => query::execute(arguments).await,
+            Command::Status(arguments) => status::execute(arguments).await,
+            Command::Verify(arguments) => verify::execute(arguments).await,
+            Command::Refresh(arguments) => refresh::execute(arguments).await,
+            Command::Replay(arguments) => replay::execute(arguments).await,
             Command::Offsets(arguments) => offsets::execute(arguments).await,
             Command::Compact(arguments) => compact::execute(arguments).await,
         }

@@ -1,17 +1,16 @@
 //! `lakeweir offsets`.
 
-use std::io::{IsTerminal, stdin};
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use clap::ArgGroup;
 use tracing::Instrument;
 
-use super::Usage;
+use super::consent::Consent;
 use super::output::Output;
 use super::setup::{ConfigFile, Setup};
-use crate::config::{Start, Strategy};
+use crate::config::Start;
 use crate::pipeline::Context;
 use crate::pipeline::ledger::Ledger;
 use crate::pipeline::reposition::{Reposition, Target};
@@ -37,12 +36,8 @@ pub struct Arguments {
     /// Keep the offsets, and accept what the pipeline stopped for
     #[arg(long)]
     keep: bool,
-    /// Do not ask before changing anything
-    #[arg(short, long, requires = "change")]
-    yes: bool,
-    /// Say what would change, and change nothing
-    #[arg(long, requires = "change")]
-    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     output: Output,
 }
@@ -56,7 +51,7 @@ fn parse_offset(text: &str) -> Result<(Partition, i64), String> {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    let Arguments { config, pipeline, to, set, from_version, keep, yes, dry_run, output } = arguments;
+    let Arguments { config, pipeline, to, set, from_version, keep, consent, output } = arguments;
     let setup = Setup::load(config)?;
     let pipeline = setup.pipeline(pipeline)?;
     let exactly = (!set.is_empty()).then(|| Target::Exactly(set.into_iter().collect()));
@@ -70,13 +65,10 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
     let (context, span) = setup.connect(pipeline, 1)?;
     let change = async {
         let reposition = Reposition::plan(&context, target).await?;
-        let before = context.ledger.offsets(reposition.snapshot());
+        let before = reposition.before.clone();
         output.print(&[rows(&reposition.offsets, &[("offset", &before), ("new_offset", &reposition.offsets)])?])?;
         describe(&context, &before, &reposition);
-        if dry_run {
-            eprintln!("Nothing was changed.");
-        } else {
-            confirm(yes)?;
+        if consent.is_given()? {
             eprintln!("The offsets are set, in version {} of the table.", reposition.apply(&context).await?);
         }
         Ok(())
@@ -88,24 +80,14 @@ fn describe(context: &Context, before: &Offsets, reposition: &Reposition) {
     let moves = || reposition.offsets.iter().filter_map(|(partition, after)| Some(after - before.get(partition)?));
     let (again, skipped) = (-moves().filter(|by| *by < 0).sum::<i64>(), moves().filter(|by| *by > 0).sum::<i64>());
     eprintln!("Every row of the table is kept. {again} offsets will be read again, and {skipped} passed over.");
-    if again > 0 && context.config.strategy == Strategy::Append {
-        eprintln!("Under `append`, a record that the table still holds will be in it twice.");
+    let unknown = reposition.offsets.len() - moves().count();
+    if unknown > 0 {
+        eprintln!("That leaves out {unknown} partitions for which the table has no offset yet.");
+    }
+    if again > 0 && context.config.repeats_a_record_read_twice() {
+        eprintln!("Under `{}`, a record that the table still holds will be in it twice.", context.config.strategy);
     }
     reposition.accepts.iter().for_each(|line| eprintln!("{line}"));
-}
-
-fn confirm(yes: bool) -> Result<()> {
-    if yes {
-        return Ok(());
-    }
-    if !stdin().is_terminal() {
-        bail!(Usage("nothing was changed, since there is no terminal to ask on; add --yes".into()));
-    }
-    eprint!("Go on? [y/N] ");
-    match stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => bail!("nothing was changed"),
-    }
 }
 
 /// One row for each of `partitions`, and one more column for each of `columns`.

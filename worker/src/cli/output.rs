@@ -1,9 +1,10 @@
 //! Results, as a table or as JSON.
 
 use std::io::{Write, stdout};
+use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::json::WriterBuilder;
 use arrow::json::writer::JsonArray;
 use arrow::util::display::FormatOptions;
@@ -27,9 +28,19 @@ impl Output {
         writer.finish()?;
         say(String::from_utf8(writer.into_inner())?)
     }
+
+    /// As one row.
+    pub fn print_counts(self, counts: &[(&str, u64)]) -> Result<()> {
+        let columns = counts.iter().map(|&(name, count)| (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef));
+        self.print(&[RecordBatch::try_from_iter(columns)?])
+    }
 }
 
 /// Unlike `println!`, this does not panic where the reader has gone.
 pub fn say(line: impl std::fmt::Display) -> Result<()> {
     Ok(writeln!(stdout(), "{line}")?)
+}
+
+pub fn say_field(name: &str, value: impl std::fmt::Display) -> Result<()> {
+    say(format!("  {name:<13}{value}"))
 }

@@ -3,7 +3,7 @@
 use strum::{Display, EnumString, VariantNames};
 
 /// What one record does to the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Strategy {
     /// Every record becomes a row.
@@ -12,6 +12,23 @@ pub enum Strategy {
     Dedup,
     /// A record becomes its key's only row.
     Merge,
+    /// A record joins the newest version of its key's group of rows, or starts a newer one.
+    #[strum(serialize = "delete+insert")]
+    DeleteInsert,
+    /// The same, where the group is a table partition.
+    InsertOverwrite,
+    /// A record becomes one version in its key's history.
+    Snapshot,
+}
+
+/// What a delete does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum OnDelete {
+    Remove,
+    /// The row stays, with `_deleted` set.
+    Mark,
+    Ignore,
 }
 
 /// What becomes of a record that cannot be applied.

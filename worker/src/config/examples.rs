@@ -32,7 +32,8 @@ fn the_dedup_example_dedups() {
 
 #[test]
 fn the_full_example_has_every_strategy() {
-    assert_eq!(strategies("full.toml"), [Strategy::Merge, Strategy::Dedup, Strategy::Append]);
+    let shown = strategies("full.toml");
+    assert!(<Strategy as strum::VariantArray>::VARIANTS.iter().all(|strategy| shown.contains(strategy)));
 }
 
 #[test]
@@ -44,12 +45,8 @@ fn the_full_example_has_every_built_key() {
 }
 
 #[test]
-fn the_examples_name_only_columns_of_their_schemas() {
+fn the_examples_fit_their_schemas() {
     for pipeline in ["merge.toml", "dedup.yaml", "full.toml"].into_iter().flat_map(|name| example(name).pipelines) {
-        let lists = [&pipeline.unique_key, &pipeline.order_by, &pipeline.partition_by];
-        let named = lists.into_iter().flatten().chain(&pipeline.event_time).chain(pipeline.epoch_unit.by_column.keys());
-        for column in named {
-            assert!(pipeline.schema.as_ref().unwrap().find(column).is_some(), "{}: {column}", pipeline.name);
-        }
+        crate::pipeline::check(&pipeline, &crate::host::Host::real()).unwrap();
     }
 }

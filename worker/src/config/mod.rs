@@ -13,6 +13,7 @@ mod error;
 mod examples;
 mod expand;
 mod file;
+mod fit;
 #[cfg(test)]
 pub mod fixture;
 mod kafka;
@@ -26,11 +27,12 @@ mod settings;
 mod start;
 mod storage;
 mod syntax;
+mod thresholds;
 mod topics;
 mod unbuilt;
 mod worker;
 
-pub use choices::{OnError, Strategy, UpdateMode};
+pub use choices::{OnDelete, OnError, Strategy, UpdateMode};
 pub use ddl::{parse_ddl, to_ddl, type_to_ddl};
 pub use epoch::{EpochUnit, EpochUnits};
 pub use error::ConfigError;
@@ -40,4 +42,5 @@ pub use nearest::nearest;
 pub use pipeline::PipelineConfig;
 pub use secret::Secret;
 pub use start::Start;
+pub use thresholds::Thresholds;
 pub use worker::WorkerConfig;

@@ -11,6 +11,7 @@ pub(super) fn refuse(pipelines: &[PipelineConfig]) -> Result<(), ConfigError> {
     for (earlier, later) in pipelines.iter().tuple_combinations() {
         if same(&later.table, &earlier.table) {
             refuse_shared_topic(later, earlier)?;
+            refuse_disagreement(later, earlier)?;
         } else {
             refuse_nested_table(later, earlier)?;
             refuse_nested_table(earlier, later)?;
@@ -32,6 +33,21 @@ fn refuse_shared_topic(ours: &PipelineConfig, theirs: &PipelineConfig) -> Result
         theirs.name
     );
     Err(ours.fault("topics", message))
+}
+
+fn refuse_disagreement(ours: &PipelineConfig, theirs: &PipelineConfig) -> Result<(), ConfigError> {
+    let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect_vec();
+    let agreements = [
+        ("state_location", same(&ours.state_location, &theirs.state_location)),
+        ("strategy", ours.strategy == theirs.strategy),
+        ("unique_key", lower(&ours.unique_key).iter().sorted().eq(lower(&theirs.unique_key).iter().sorted())),
+        ("order_by", lower(&ours.order_by) == lower(&theirs.order_by)),
+    ];
+    let Some((key, _)) = agreements.into_iter().find(|(_, agrees)| !agrees) else { return Ok(()) };
+    Err(ours.fault(
+        key,
+        format!("differs from that of pipeline `{}`, which fills the same table; make them agree", theirs.name),
+    ))
 }
 
 fn refuse_nested_table(ours: &PipelineConfig, theirs: &PipelineConfig) -> Result<(), ConfigError> {
@@ -100,5 +116,15 @@ mod tests {
     fn pipelines_may_share_a_table_or_a_topic() {
         let all = pipelines("a: {topics: x, table: t}, b: {topics: ^y, table: t}, c: {topics: x, table: t2}").unwrap();
         assert_eq!(all.len(), 3);
+    }
+
+    #[test]
+    fn pipelines_of_one_table_agree_on_its_state_and_its_keys() {
+        for (key, value) in [("state_location", "elsewhere"), ("strategy", "dedup"), ("order_by", "n")] {
+            let both = format!(
+                "a: {{topics: a, table: t, unique_key: id}}, b: {{topics: b, table: t, unique_key: id, {key}: {value}}}"
+            );
+            assert_refused(pipelines(&both), &format!("pipelines.b.{key}"), "the same table");
+        }
     }
 }

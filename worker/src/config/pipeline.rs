@@ -8,7 +8,7 @@ use arrow::datatypes::Fields;
 use url::Url;
 
 use super::settings::Settings;
-use super::{ConfigError, EpochUnits, OnError, Start, Strategy, UpdateMode, location};
+use super::{ConfigError, EpochUnits, OnDelete, OnError, Start, Strategy, Thresholds, UpdateMode, location};
 
 const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_secs(10);
 const DEFAULT_COMMIT_ROWS: usize = 1_000_000;
@@ -25,7 +25,7 @@ pub struct PipelineConfig {
     /// In the same form as `table`, and outside every table of the file.
     pub state_location: Url,
     pub strategy: Strategy,
-    /// Empty under `append`, and only there.
+    /// Empty under `append` and `insert_overwrite`, and only there.
     pub unique_key: Vec<String>,
     /// Empty where the last record applied wins.
     pub order_by: Vec<String>,
@@ -39,6 +39,14 @@ pub struct PipelineConfig {
     pub epoch_unit: EpochUnits,
     /// A SQL predicate, not yet parsed.
     pub delete_when: Option<String>,
+    /// A SQL query, not yet parsed.
+    pub transform: Option<String>,
+    /// `None` where an update sets all but `merge_exclude_columns`.
+    pub merge_update_columns: Option<Vec<String>>,
+    pub merge_exclude_columns: Vec<String>,
+    pub on_delete: OnDelete,
+    pub row_key: Vec<String>,
+    pub verify: Thresholds,
     pub on_error: OnError,
     /// `None` where it is not written, which matters to a table that has rows but no offsets.
     pub start: Option<Start>,
@@ -55,6 +63,14 @@ impl PipelineConfig {
     /// An error about one of this pipeline's keys.
     pub fn fault(&self, key: &str, message: impl Display) -> ConfigError {
         fault(&self.name, key, message)
+    }
+
+    /// The setting that says which rows belong together, and its columns.
+    pub fn key(&self) -> (&'static str, &[String]) {
+        match self.strategy {
+            Strategy::InsertOverwrite => ("partition_by", &self.partition_by),
+            _ => ("unique_key", &self.unique_key),
+        }
     }
 
     /// Completes `settings` with the built-in defaults.
@@ -84,6 +100,12 @@ impl PipelineConfig {
             schema: settings.schema,
             epoch_unit: settings.epoch_unit.unwrap_or_default(),
             delete_when: settings.delete_when,
+            transform: settings.transform,
+            merge_update_columns: settings.merge_update_columns,
+            merge_exclude_columns: settings.merge_exclude_columns.unwrap_or_default(),
+            on_delete: settings.on_delete.unwrap_or(OnDelete::Remove),
+            row_key: settings.row_key.unwrap_or_default(),
+            verify: settings.verify.unwrap_or_default(),
             on_error: settings.on_error.unwrap_or(OnError::DeadLetter),
             start: settings.start,
             update_mode: settings.update_mode,
@@ -93,32 +115,8 @@ impl PipelineConfig {
             commit_max_rows: settings.commit_max_rows.unwrap_or(DEFAULT_COMMIT_ROWS),
             commit_max_bytes: settings.commit_max_bytes.unwrap_or(DEFAULT_COMMIT_BYTES),
         };
-        pipeline.check_strategy()?;
+        pipeline.check_fit()?;
         Ok(pipeline)
-    }
-
-    /// The strategy has all that it needs, and nothing that it would ignore.
-    fn check_strategy(&self) -> Result<(), ConfigError> {
-        let strategy = self.strategy;
-        let (has_keys, replaces_rows) = (strategy != Strategy::Append, strategy == Strategy::Merge);
-        if has_keys && self.unique_key.is_empty() {
-            let message = format!("is required by the strategy {strategy}; name the columns that identify a row");
-            return Err(self.fault("unique_key", message));
-        }
-        let (keyed, merge) = ("dedup or merge", "merge, with a `unique_key`");
-        let ignored = [
-            ("unique_key", !has_keys && !self.unique_key.is_empty(), keyed),
-            ("keys_stay_in_partition", !has_keys && self.keys_stay_in_partition, keyed),
-            ("order_by", !replaces_rows && !self.order_by.is_empty(), merge),
-            ("delete_when", !replaces_rows && self.delete_when.is_some(), merge),
-            ("update_mode", !replaces_rows && self.update_mode.is_some(), merge),
-        ];
-        match ignored.into_iter().find(|(_, is_ignored, _)| *is_ignored) {
-            Some((key, _, users)) => {
-                Err(self.fault(key, format!("would be ignored by the strategy {strategy}; remove it, or use {users}")))
-            }
-            None => Ok(()),
-        }
     }
 }
 
@@ -157,25 +155,6 @@ mod tests {
     #[test]
     fn a_key_implies_merge() {
         assert_eq!(pipeline("unique_key: id").unwrap().strategy, Strategy::Merge);
-    }
-
-    #[test]
-    fn merge_and_dedup_need_a_key() {
-        assert_refused(pipeline("strategy: merge"), "pipelines.p.unique_key", "merge");
-        assert_refused(pipeline("strategy: dedup, unique_key: []"), "pipelines.p.unique_key", "dedup");
-    }
-
-    #[test]
-    fn a_setting_that_the_strategy_would_ignore_is_refused() {
-        let for_merge = [("order_by", "n"), ("delete_when", "gone"), ("update_mode", "rewrite")];
-        for (key, value) in for_merge.into_iter().chain([("unique_key", "id"), ("keys_stay_in_partition", "true")]) {
-            let result = pipeline(&format!("strategy: append, {key}: {value}"));
-            assert_refused(result, &format!("pipelines.p.{key}"), "ignored by the strategy append");
-        }
-        for (key, value) in for_merge {
-            let result = pipeline(&format!("strategy: dedup, unique_key: id, {key}: {value}"));
-            assert_refused(result, &format!("pipelines.p.{key}"), "ignored by the strategy dedup");
-        }
     }
 
     #[test]

@@ -12,7 +12,10 @@ use url::Url;
 
 use super::entry::Entry;
 use super::section::Section;
-use super::{ConfigError, EpochUnits, OnError, Start, Strategy, UpdateMode, location, parse_ddl, topics, unbuilt};
+use super::{
+    ConfigError, EpochUnits, OnDelete, OnError, Start, Strategy, Thresholds, UpdateMode, location, parse_ddl, topics,
+    unbuilt,
+};
 
 const LARGEST_COMMIT: ByteSize = ByteSize::gib(1);
 
@@ -30,6 +33,12 @@ pub(super) const BUILT_KEYS: &[&str] = &[
     "schema",
     "epoch_unit",
     "delete_when",
+    "transform",
+    "merge_update_columns",
+    "merge_exclude_columns",
+    "on_delete",
+    "row_key",
+    "verify",
     "on_error",
     "start",
     "update_mode",
@@ -55,6 +64,12 @@ pub(super) struct Settings {
     pub schema: Option<Fields>,
     pub epoch_unit: Option<EpochUnits>,
     pub delete_when: Option<String>,
+    pub transform: Option<String>,
+    pub merge_update_columns: Option<Vec<String>>,
+    pub merge_exclude_columns: Option<Vec<String>>,
+    pub on_delete: Option<OnDelete>,
+    pub row_key: Option<Vec<String>>,
+    pub verify: Option<Thresholds>,
     pub on_error: Option<OnError>,
     pub start: Option<Start>,
     pub update_mode: Option<UpdateMode>,
@@ -84,6 +99,12 @@ impl Settings {
             schema: section.read("schema", |entry| entry.parse(parse_ddl))?,
             epoch_unit: section.read("epoch_unit", EpochUnits::read)?,
             delete_when: section.read("delete_when", Entry::text)?,
+            transform: section.read("transform", Entry::text)?,
+            merge_update_columns: section.read("merge_update_columns", columns)?,
+            merge_exclude_columns: section.read("merge_exclude_columns", columns)?,
+            on_delete: section.read("on_delete", |entry| entry.choice(OnDelete::VARIANTS))?,
+            row_key: section.read("row_key", columns)?,
+            verify: section.read("verify", Thresholds::read)?,
             on_error: section.read("on_error", |entry| entry.choice(OnError::VARIANTS))?,
             start: section.read("start", |entry| entry.parse(str::parse))?,
             update_mode: section.read("update_mode", |entry| entry.choice(UpdateMode::VARIANTS))?,
@@ -104,18 +125,25 @@ impl Settings {
     /// Fills each gap with the default, unless the strategy has no use for it. A written list or map stands whole.
     pub fn or(mut self, defaults: Self) -> Self {
         self.strategy = self.strategy.or(defaults.strategy);
-        if self.strategy != Some(Strategy::Append) {
+        if self.strategy.is_none_or(|strategy| strategy.uses("unique_key")) {
             self.unique_key = self.unique_key.or(defaults.unique_key);
         }
-        if self.strategy() != Strategy::Append {
-            self.keys_stay_in_partition = self.keys_stay_in_partition.or(defaults.keys_stay_in_partition);
+        let strategy = self.strategy();
+        macro_rules! fill {
+            ($($key:ident),*) => {$(
+                self.$key = self.$key.or(defaults.$key.filter(|_| strategy.uses(stringify!($key))));
+            )*};
         }
-        if self.strategy() == Strategy::Merge {
-            self.order_by = self.order_by.or(defaults.order_by);
-            self.delete_when = self.delete_when.or(defaults.delete_when);
-            self.update_mode = self.update_mode.or(defaults.update_mode);
+        fill!(keys_stay_in_partition, order_by, delete_when, update_mode, row_key);
+        if self.merge_update_columns.is_none() && self.merge_exclude_columns.is_none() {
+            fill!(merge_update_columns, merge_exclude_columns);
+        }
+        if strategy == Strategy::Merge || defaults.on_delete != Some(OnDelete::Mark) {
+            fill!(on_delete);
         }
         Self {
+            transform: self.transform.or(defaults.transform),
+            verify: self.verify.or(defaults.verify),
             topics: self.topics.or(defaults.topics),
             table: self.table.or(defaults.table),
             state_location: self.state_location.or(defaults.state_location),

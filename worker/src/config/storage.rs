@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use object_store::aws::AmazonS3ConfigKey;
 use object_store::azure::AzureConfigKey;
 use object_store::gcp::GoogleConfigKey;
+use url::Url;
 
 use super::entry::Entry;
 use super::{ConfigError, Secret, nearest};
@@ -53,7 +54,15 @@ pub(super) fn read(table: &Entry) -> Result<BTreeMap<String, Secret>, ConfigErro
         if let Some(twin) = options.keys().find(|other| other.eq_ignore_ascii_case(&key)) {
             return Err(entry.fault(format!("is the same option as `{twin}`; keep one")));
         }
-        options.insert(key, entry.secret()?);
+        let (value, lower) = (entry.secret()?, key.to_ascii_lowercase());
+        let is_endpoint = lower.ends_with("endpoint") && !lower.contains("fabric") || lower.contains("endpoint_url");
+        if is_endpoint && !Url::parse(value.expose()).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            return Err(entry.fault("is not a URL; start it with https:// or http://"));
+        }
+        if value.expose().trim().contains(char::is_control) && !lower.ends_with("service_account_key") {
+            return Err(entry.fault("has a line break or another control character inside; remove it"));
+        }
+        options.insert(key, value);
     }
     Ok(options)
 }
@@ -99,5 +108,14 @@ mod tests {
     fn debug_output_hides_the_values() {
         let shown = format!("{:?}", with_sections("storage: {aws_token: '${PASSWORD}'}").unwrap());
         assert!(shown.contains("aws_token") && !shown.contains("tulip"), "{shown}");
+    }
+
+    #[test]
+    fn a_value_that_no_request_can_carry_is_refused() {
+        for (key, value, says) in
+            [("aws_endpoint_url", "localhost:9000", "https://"), ("aws_session_token", r"a\nb", "line break")]
+        {
+            assert_refused(with_sections(&format!("storage: {{{key}: \"{value}\"}}")), &format!("storage.{key}"), says);
+        }
     }
 }

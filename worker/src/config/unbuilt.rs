@@ -1,12 +1,10 @@
 //! The settings that Lakeweir defines but cannot act on yet. Each is refused, since ignoring it would give a table
 //! other than the one asked for.
 
-use strum::VariantNames;
-
 use self::Gap::{Items, Key, Placeholder, Words};
+use super::ConfigError;
 use super::entry::{Entry, not_among};
 use super::section::Section;
-use super::{ConfigError, Strategy};
 
 /// How much of a key is missing.
 enum Gap {
@@ -26,11 +24,6 @@ pub(super) const REGISTRY: &str = "schema_registry";
 /// Each key with its gap, and what the user can do meanwhile.
 const UNBUILT: &[(&str, Gap, &str)] = &[
     (REGISTRY, Key, "remove the section, since JSON is read without a registry"),
-    (
-        "strategy",
-        Words { built: Strategy::VARIANTS, missing: &["delete+insert", "insert_overwrite", "snapshot"] },
-        "use append, dedup or merge",
-    ),
     ("table", Placeholder("{topic}"), "write one pipeline for each table"),
     ("state_location", Placeholder("{topic}"), "write one pipeline for each table"),
     ("format", Words { built: &["json"], missing: &["avro", "protobuf", "raw"] }, "only json is read"),
@@ -43,11 +36,6 @@ const UNBUILT: &[(&str, Gap, &str)] = &[
     ("envelope", Words { built: &["none"], missing: &["debezium"] }, "have the connector unwrap its change events"),
     ("on_truncate", Words { built: &["fail"], missing: &["apply", "ignore"] }, "remove the key"),
     ("decimal_encoding", Words { built: &["none"], missing: &["base64", "text"] }, "remove the key"),
-    ("transform", Key, "reshape the records before the topic, or in a view of the table"),
-    ("merge_update_columns", Key, "remove the key, and an update sets every column"),
-    ("merge_exclude_columns", Items, "remove the key, and an update sets every column"),
-    ("on_delete", Words { built: &["remove"], missing: &["mark", "ignore"] }, "use remove"),
-    ("row_key", Items, "use merge, with these columns added to `unique_key`"),
     (
         "on_schema_change",
         Words { built: &["ignore"], missing: &["fail", "append_new_columns"] },

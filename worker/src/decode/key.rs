@@ -71,7 +71,7 @@ pub fn read_key(
     match (simdutf8::basic::from_utf8(key), key_fields) {
         (Ok(text), &[field]) => columns.push_only(field, text).map_err(unreadable),
         (Ok(_), _) => Err(flaw("is not a JSON object", columns)),
-        (Err(_), _) => Err(flaw("is not UTF-8 (see `key_format`)", columns)),
+        (Err(_), _) => Err(flaw("is not UTF-8", columns)),
     }
 }
 

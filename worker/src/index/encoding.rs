@@ -22,6 +22,10 @@ pub fn unsigned(value: i64) -> u64 {
     value.cast_unsigned() ^ (1 << 63)
 }
 
+pub fn signed(value: u64) -> i64 {
+    (value ^ (1 << 63)).cast_signed()
+}
+
 enum Values {
     Integers(ScalarBuffer<i64>),
     Decimals(ScalarBuffer<i128>),

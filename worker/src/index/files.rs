@@ -110,8 +110,10 @@ impl Files {
         let masks = vector::read(table.store(), &remasked.iter().map(|(_, add)| add.clone()).collect_vec()).await?;
         for ((key, add), mask) in remasked.into_iter().zip(masks) {
             match self.noted[&key].id {
-                Some(id) if self.loaded[&id].mask.is_subset(&mask) => self.mask(id, add, mask),
-                // Rows have come back, and their entries may have been dropped.
+                Some(id) if self.loaded[&id].mask.is_subset(&mask) && !layout.has_whole_files() => {
+                    self.mask(id, add, mask)
+                }
+                // Rows have come back whose entries may have been dropped, or the few rows that have one may be gone.
                 _ => self.unload(&key),
             }
         }

@@ -1,29 +1,37 @@
-//! The hashed keys and the versions of a chunk's rows.
+//! The hashed keys of a chunk's rows, and the facts that go with each.
 
 use anyhow::Result;
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::SchemaRef;
-use xxhash_rust::xxh3::xxh3_128_with_seed;
+use arrow::datatypes::{Int32Type, Int64Type, SchemaRef};
+use itertools::Itertools;
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
-use super::encoding::{Encoder, is_narrow};
+use super::encoding::{Encoder, is_narrow, unsigned};
 use super::files::Place;
 use super::run::{Hash, Run};
-use crate::strategy::Change;
+use crate::strategy::{Change, Extras, Position, Rule};
 
 /// Which columns of a table are indexed, and how.
 #[derive(Clone)]
 pub struct Layout {
+    pub rule: Rule,
     pub rows: SchemaRef,
     pub key: Vec<usize>,
     /// `order_by`, or the event time for `dedup` with a lookback.
     pub version: Vec<usize>,
+    pub row_key: Vec<usize>,
+    pub valid_to: Option<usize>,
+    /// For `replay`: the columns of the topic, the Kafka partition and the offset.
+    pub position: Option<[usize; 3]>,
     /// The partition columns that are part of the key. A file counts only for keys that share its values.
     pub partition_key: Vec<usize>,
     /// For `dedup`, in microseconds. A file counts only for records this close to its event times.
     pub lookback: Option<u64>,
     /// The column `_kafka_partition`, under `keys_stay_in_partition`.
     pub kafka_partition: Option<usize>,
+    /// Whether a written row may differ from its record.
+    pub composes: bool,
     /// Remembered deletes count only if they were written under these settings.
     pub settings: i64,
     /// Chosen by chance at each start, so that no input can be made to collide.
@@ -35,80 +43,125 @@ impl Layout {
         !self.version.is_empty()
     }
 
+    pub fn needs_deletes(&self) -> bool {
+        self.rule != Rule::Dedup && (self.has_versions() || self.position.is_some())
+    }
+
+    /// Where a group is a table partition, its files come and go whole. A few entries then stand for all their rows.
+    pub(super) fn has_whole_files(&self) -> bool {
+        self.rule == Rule::Group && self.partition_key.len() == self.key.len() && self.extras() == Extras::default()
+    }
+
+    pub(super) fn extras(&self) -> Extras {
+        Extras { twin: !self.row_key.is_empty(), valid_to: self.valid_to.is_some(), position: self.position.is_some() }
+    }
+
     pub(super) fn hash(&self, key: &[u8]) -> Hash {
         let hash = xxh3_128_with_seed(key, self.seed);
         [(hash >> 64) as u64, hash as u64]
     }
 
     pub(super) fn new_run(&self) -> Run {
-        Run::new(self.is_wide())
+        Run::new(!self.has_narrow_version() || self.extras() != Extras::default())
     }
 
-    fn is_wide(&self) -> bool {
-        self.version.len() > 1 || self.version.iter().any(|&column| !is_narrow(self.rows.field(column).data_type()))
+    pub(super) fn has_narrow_version(&self) -> bool {
+        self.version.len() <= 1 && self.version.iter().all(|&column| is_narrow(self.rows.field(column).data_type()))
     }
 
-    /// Gives `take` the number, the hash and the version of each row that `wanted` passes.
+    /// The same layout, for batches that hold only the columns which it reads.
+    pub(super) fn narrowed(&self) -> Result<Self> {
+        let mut layout = Self { partition_key: Vec::new(), ..self.clone() };
+        let Self { key, version, row_key, valid_to, position, kafka_partition, .. } = &mut layout;
+        let lists = key.iter_mut().chain(version).chain(row_key).chain(position.iter_mut().flatten());
+        let mut used = lists.chain(valid_to).chain(kafka_partition).collect_vec();
+        let columns = used.iter().map(|column| **column).sorted().dedup().collect_vec();
+        used.iter_mut().for_each(|column| **column = columns.partition_point(|other| other < column));
+        Ok(Self { rows: self.rows.project(&columns)?.into(), ..layout })
+    }
+
+    /// Gives `take` the number, the hash and the facts of each of the `wanted` rows.
     pub(super) fn for_each(
         &self,
-        (keys, versions): (&Encoder, &Encoder),
+        rows: &RecordBatch,
         wanted: impl Iterator<Item = usize>,
         mut take: impl FnMut(usize, Hash, &[u8]),
-    ) {
-        let (is_wide, mut bytes) = (self.is_wide(), Vec::new());
+    ) -> Result<()> {
+        let (keys, versions) = (Encoder::new(rows, &self.key)?, Encoder::new(rows, &self.version)?);
+        let (twins, ends) = (Encoder::new(rows, &self.row_key)?, Encoder::new(rows, self.valid_to.as_slice())?);
+        let (is_narrow, extras) = (self.has_narrow_version(), self.extras());
+        let (mut bytes, mut twin) = (Vec::new(), Vec::new());
         for row in wanted {
             keys.encode(row, &mut bytes);
             let hash = self.hash(&bytes);
-            if is_wide {
-                versions.encode(row, &mut bytes);
-                take(row, hash, &bytes);
+            if is_narrow {
+                bytes.clear();
+                bytes.extend(versions.narrow(row));
             } else {
-                take(row, hash, &versions.narrow(row));
+                versions.encode(row, &mut bytes);
             }
+            if extras != Extras::default() {
+                twins.encode(row, &mut twin);
+                let valid_to = (!ends.has_null(row)).then(|| u64::from_be_bytes(ends.narrow(row)));
+                let position = self.position.map(|columns| position_of(rows, columns, row)).unwrap_or_default();
+                extras.append(xxh3_128_with_seed(&twin, self.seed), valid_to, position, &mut bytes);
+            }
+            take(row, hash, &bytes);
         }
+        Ok(())
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Upsert,
-    Delete,
-    DeleteWithoutVersion,
+/// A row that another writer added lies before every record.
+pub(super) fn position_of(rows: &RecordBatch, columns: [usize; 3], row: usize) -> Position {
+    let [topics, numbers, offsets] = columns.map(|column| rows.column(column));
+    let number = numbers.as_primitive::<Int32Type>().value(row);
+    Position {
+        partition: xxh3_64_with_seed(topics.as_string::<i32>().value(row).as_bytes(), number.cast_unsigned().into()),
+        offset: if offsets.is_null(row) { -1 } else { offsets.as_primitive::<Int64Type>().value(row) },
+        is_unversioned: false,
+    }
 }
 
 pub struct Keys {
     /// One entry for each row, in order.
     pub(super) run: Run,
     /// Empty where no row is a delete.
-    kinds: Vec<Kind>,
+    changes: Vec<Change>,
 }
 
 impl Keys {
-    pub fn of(layout: &Layout, rows: &RecordBatch, deletes: &BooleanBuffer) -> Result<Self> {
-        let (keys, versions) = (Encoder::new(rows, &layout.key)?, Encoder::new(rows, &layout.version)?);
+    pub fn of(layout: &Layout, rows: &RecordBatch) -> Result<Self> {
         let mut run = layout.new_run();
         run.reserve(rows.num_rows());
-        layout.for_each((&keys, &versions), 0..rows.num_rows(), |row, hash, version| {
-            run.push(hash, Place { file: 0, row: row as u32 }, version);
-        });
-        let mut kinds = Vec::new();
-        for row in deletes.set_indices() {
-            kinds.resize(rows.num_rows(), Kind::Upsert);
-            let has_version = layout.has_versions() && !versions.has_null(row);
-            kinds[row] = if has_version { Kind::Delete } else { Kind::DeleteWithoutVersion };
-        }
-        Ok(Self { run, kinds })
+        layout.for_each(rows, 0..rows.num_rows(), |row, hash, facts| {
+            run.push(hash, Place { file: 0, row: row as u32 }, facts);
+        })?;
+        Ok(Self { run, changes: Vec::new() })
+    }
+
+    /// `sent` holds each row's Kafka timestamp.
+    pub fn mark_deletes(
+        &mut self,
+        layout: &Layout,
+        rows: &RecordBatch,
+        deletes: &BooleanBuffer,
+        sent: &TimestampMicrosecondArray,
+    ) {
+        let has_version = |row| layout.has_versions() && layout.version.iter().all(|&at| rows.column(at).is_valid(row));
+        let change = |((row, is_delete), sent): ((usize, bool), Option<i64>)| match is_delete {
+            true => Change::Delete { has_version: has_version(row), sent: sent.map(unsigned) },
+            false => Change::Upsert,
+        };
+        self.changes = deletes.iter().enumerate().zip(sent).map(change).collect();
     }
 
     pub fn bytes(&self) -> usize {
-        self.run.bytes() + self.kinds.len()
+        self.run.bytes() + self.changes.len() * size_of::<Change>()
     }
 
-    pub(super) fn change<V>(&self, row: u32, version: V) -> Change<V> {
-        match self.kinds.get(row as usize) {
-            None | Some(Kind::Upsert) => Change::Upsert(version),
-            Some(Kind::Delete) => Change::Delete(Some(version)),
-            Some(Kind::DeleteWithoutVersion) => Change::Delete(None),
-        }
+    #[inline]
+    pub(super) fn change(&self, row: u32) -> Change {
+        self.changes.get(row as usize).copied().unwrap_or(Change::Upsert)
     }
 }

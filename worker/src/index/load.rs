@@ -4,18 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{Int32Type, Int64Type, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::Index;
-use super::encoding::{Encoder, unsigned};
-use super::files::{FileId, Files, Origin, Place};
+use super::encoding::unsigned;
+use super::files::Origin;
+use super::key_reader::KeyReader;
 use super::keys::{Keys, Layout};
-use super::run::{Hash, Run};
-use super::shard::{self, SHARDS};
-use crate::outbox::deletes;
 use crate::table::{Add, PartitionValues, Scan, Store, partition, stats, vector};
 
 const IDLE_MS: i64 = 3_600_000;
@@ -142,74 +138,4 @@ fn windows(keys: &[&Keys], lookback: u64) -> Vec<(u64, u64)> {
     }
     windows.sort_unstable();
     windows.into_iter().coalesce(|a, b| if b.0 <= a.1 { Ok((a.0, a.1.max(b.1))) } else { Err((a, b)) }).collect()
-}
-
-/// Turns the rows of a file into entries.
-struct KeyReader {
-    origin: Origin,
-    layout: Layout,
-    scope: BTreeSet<i32>,
-    /// For the table's own files: the key's columns, the version's, and perhaps the Kafka partition.
-    schema: SchemaRef,
-}
-
-impl KeyReader {
-    fn new(origin: Origin, layout: &Layout, scope: &BTreeSet<i32>) -> Result<Self> {
-        let columns = layout.key.iter().chain(&layout.version).chain(&layout.kafka_partition).copied().collect_vec();
-        let schema = match origin {
-            Origin::Rows => layout.rows.project(&columns)?,
-            Origin::Deletes => deletes::indexed_columns(),
-        };
-        Ok(Self { origin, layout: layout.clone(), scope: scope.clone(), schema: schema.into() })
-    }
-
-    fn read(
-        &self,
-        file: FileId,
-        batches: impl Iterator<Item = Result<(u32, RecordBatch)>>,
-        files: &Files,
-    ) -> Result<Vec<Run>> {
-        let mut runs = (0..SHARDS).map(|_| self.layout.new_run()).collect_vec();
-        for batch in batches {
-            let (first, batch) = batch?;
-            let place = |row| Place { file, row: first + row as u32 };
-            let live = (0..batch.num_rows()).filter(|&row| files.origin_of_live(place(row)).is_some());
-            let take = |row, hash, version: &[u8]| runs[shard::of(hash)].push(hash, place(row), version);
-            match self.origin {
-                Origin::Rows => self.read_rows(&batch, live, take)?,
-                Origin::Deletes => self.read_deletes(&batch, live, take),
-            }
-        }
-        Ok(runs)
-    }
-
-    fn read_rows(
-        &self,
-        batch: &RecordBatch,
-        live: impl Iterator<Item = usize>,
-        take: impl FnMut(usize, Hash, &[u8]),
-    ) -> Result<()> {
-        let columns = (0..batch.num_columns()).collect_vec();
-        let (key, rest) = columns.split_at(self.layout.key.len());
-        let (version, kafka_partition) = rest.split_at(self.layout.version.len());
-        let numbers = kafka_partition.first().map(|&column| batch.column(column).as_primitive::<Int32Type>());
-        let is_ours = |&row: &usize| {
-            numbers.is_none_or(|numbers| numbers.is_null(row) || self.scope.contains(&numbers.value(row)))
-        };
-        self.layout.for_each((&Encoder::new(batch, key)?, &Encoder::new(batch, version)?), live.filter(is_ours), take);
-        Ok(())
-    }
-
-    fn read_deletes(
-        &self,
-        batch: &RecordBatch,
-        live: impl Iterator<Item = usize>,
-        mut take: impl FnMut(usize, Hash, &[u8]),
-    ) {
-        let [keys, versions] = [0, 1].map(|column| batch.column(column).as_binary::<i32>());
-        let settings = batch.column(2).as_primitive::<Int64Type>();
-        for row in live.filter(|&row| versions.is_valid(row) && settings.value(row) == self.layout.settings) {
-            take(row, self.layout.hash(keys.value(row)), versions.value(row));
-        }
-    }
 }

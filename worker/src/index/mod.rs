@@ -6,6 +6,7 @@
 mod cold;
 mod encoding;
 mod files;
+mod key_reader;
 mod keys;
 mod load;
 mod resolve;
@@ -17,19 +18,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-pub use encoding::{Encoder, can_compare};
+pub use encoding::{Encoder, can_compare, signed};
 pub use files::{FileId, Origin};
 use files::{Files, Place};
 use itertools::Itertools;
 pub use keys::{Keys, Layout};
 pub use load::Need;
-pub use resolve::{Remembered, Resolution, Rule};
+pub use resolve::{Donor, Recipe, Remembered, Resolution};
 use roaring::RoaringBitmap;
 use run::Run;
 use shard::{SHARDS, Shard};
 
 use crate::budget::Budget;
 use crate::host::Host;
+use crate::strategy::Position;
 use crate::table::{Add, Table};
 
 pub struct Index {
@@ -88,6 +90,10 @@ impl Index {
             self.files.mask(id, add, mask);
         }
         let (layout, now_ms) = (&self.layout, self.host.now_ms());
+        // These layouts need entries of another kind, which loading the new files gives.
+        if layout.has_whole_files() || layout.position.is_some() {
+            return Ok(());
+        }
         let ids = landed.files.iter().map(|(add, rows)| self.files.adopt(Origin::Rows, add, *rows, layout, now_ms));
         let ids: Vec<_> = ids.try_collect()?;
         let mut runs = resolution.kept;
@@ -98,8 +104,9 @@ impl Index {
         if let Some(add) = landed.deletes.filter(|_| layout.has_versions()) {
             let file = self.files.adopt(Origin::Deletes, &add, resolution.remembered.len() as u32, layout, now_ms)?;
             for (row, delete) in (0..).zip(&resolution.remembered) {
-                if let Some(version) = &delete.version {
-                    runs[shard::of(delete.hash)].push(delete.hash, Place { file, row }, version);
+                if let Some(mut facts) = delete.version.clone() {
+                    layout.extras().append(0, None, Position::default(), &mut facts);
+                    runs[shard::of(delete.hash)].push(delete.hash, Place { file, row }, &facts);
                 }
             }
         }

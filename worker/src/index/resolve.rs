@@ -12,15 +12,9 @@ use super::files::{FileId, Origin, Place};
 use super::keys::Keys;
 use super::run::{Entry, Hash, Run};
 use super::shard::{self, SHARDS, Shard};
-use crate::strategy::{Known, Outcome, Seen, Tally, merge};
+use crate::strategy::{self, Change, Facts, Held, Outcome, Record, Row, Rule, Seen, Stamp, Tally, Verdict};
 
 const PREFETCH_ENTRIES: usize = 128;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rule {
-    Dedup,
-    Merge,
-}
 
 /// A delete that took effect.
 #[derive(Clone, PartialEq)]
@@ -28,15 +22,36 @@ pub struct Remembered {
     pub chunk: usize,
     pub row: usize,
     pub version: Option<Vec<u8>>,
+    pub is_own_version: bool,
     pub(super) hash: Hash,
+}
+
+/// A row of the table, or one of the batch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Donor {
+    File { file: FileId, row: u32 },
+    Chunk { chunk: u32, row: u32 },
+}
+
+/// A row that is to be put together.
+#[derive(PartialEq)]
+pub struct Recipe {
+    pub row: Donor,
+    /// Gives the columns that an update leaves.
+    pub base: Donor,
+    pub stamp: Stamp,
 }
 
 #[derive(Default)]
 pub struct Resolution {
-    /// For each chunk, the rows that are added.
+    /// For each chunk, the rows that are added as they are.
     pub keep: Vec<BooleanBuffer>,
+    /// What is added instead, where the layout composes.
+    pub recipes: Vec<Recipe>,
     /// The rows that go from each file.
     pub masks: BTreeMap<FileId, Vec<u32>>,
+    /// Whether the files of `masks` go whole.
+    pub drops_files: bool,
     pub remembered: Vec<Remembered>,
     pub tally: Tally,
     /// For each shard, the entries of the added rows, with their chunk in place of a file.
@@ -46,56 +61,71 @@ pub struct Resolution {
 /// The part of a [`Resolution`] that one shard gives.
 struct Decided {
     kept: Run,
+    recipes: Vec<Recipe>,
     masked: Vec<Place>,
     remembered: Vec<Remembered>,
-    tally: Tally,
+    verdict: Verdict,
+}
+
+/// One key's records, and the entries that the index has for it.
+struct Case<'a> {
+    records: &'a [Entry],
+    batch: &'a Run,
+    found: &'a Run,
+    /// The entries of `found` that count.
+    live: &'a [(usize, Origin)],
 }
 
 impl Index {
     /// The records of a key are applied in the order of the chunks, and then of their rows.
-    pub fn resolve(&self, rule: Rule, chunks: &[&Keys]) -> Result<Resolution> {
-        let rows: usize = chunks.iter().map(|keys| keys.run.len()).sum();
-        let mut batches = (0..SHARDS).map(|_| self.layout.new_run()).collect_vec();
-        batches.iter_mut().for_each(|batch| batch.reserve(rows / SHARDS * 9 / 8));
-        for (file, Keys { run, .. }) in (0..).zip(chunks) {
-            for entry in run.entries() {
-                batches[shard::of(entry.hash)].push(entry.hash, Place { file, ..entry.place }, run.version(entry));
-            }
-        }
-        let work = self.shards.iter().zip(batches).collect();
-        let decided = self.host.try_map(work, |(shard, batch)| self.decide(rule, shard, batch, chunks))?;
+    pub fn resolve(&self, chunks: &[&Keys]) -> Result<Resolution> {
+        let work = self.shards.iter().zip(self.by_shard(chunks)).collect();
+        let decided = self.host.try_map(work, |(shard, batch)| self.decide(shard, batch, chunks))?;
 
-        let mut resolution = Resolution::default();
+        let mut resolution = Resolution { drops_files: self.layout.has_whole_files(), ..Resolution::default() };
         let mut keep = chunks.iter().map(|keys| unset_bits(keys.run.len())).collect_vec();
-        for Decided { kept, masked, remembered, tally } in decided {
-            kept.entries()
-                .iter()
-                .for_each(|entry| keep[entry.place.file as usize].set_bit(entry.place.row as usize, true));
+        for Decided { kept, recipes, masked, remembered, verdict } in decided {
+            for Entry { place, .. } in kept.entries() {
+                keep[place.file as usize].set_bit(place.row as usize, true);
+            }
             for of_one_file in masked.chunk_by(|a, b| a.file == b.file) {
-                resolution
-                    .masks
-                    .entry(of_one_file[0].file)
-                    .or_default()
-                    .extend(of_one_file.iter().map(|place| place.row));
+                let rows = of_one_file.iter().map(|place| place.row);
+                resolution.masks.entry(of_one_file[0].file).or_default().extend(rows);
             }
             resolution.kept.push(kept);
+            resolution.recipes.extend(recipes);
             resolution.remembered.extend(remembered);
-            resolution.tally += tally;
+            resolution.tally += verdict.tally;
         }
         resolution.keep = keep.iter_mut().map(BooleanBufferBuilder::finish).collect();
+        resolution.recipes.sort_unstable_by_key(|recipe| recipe.row);
         Ok(resolution)
     }
 
-    fn decide(&self, rule: Rule, shard: &Shard, mut batch: Run, chunks: &[&Keys]) -> Result<Decided> {
+    /// Takes note that the recipes have become the rows of `chunks`.
+    pub fn note_composed(&self, resolution: &mut Resolution, chunks: &[&Keys]) {
+        resolution.keep = chunks.iter().map(|keys| BooleanBuffer::new_set(keys.run.len())).collect();
+        resolution.kept = self.by_shard(chunks);
+    }
+
+    fn by_shard(&self, chunks: &[&Keys]) -> Vec<Run> {
+        let rows: usize = chunks.iter().map(|keys| keys.run.len()).sum();
+        let mut runs = (0..SHARDS).map(|_| self.layout.new_run()).collect_vec();
+        runs.iter_mut().for_each(|run| run.reserve(rows / SHARDS * 9 / 8));
+        for (file, Keys { run, .. }) in (0..).zip(chunks) {
+            for entry in run.entries() {
+                runs[shard::of(entry.hash)].push(entry.hash, Place { file, ..entry.place }, run.version(entry));
+            }
+        }
+        runs
+    }
+
+    fn decide(&self, shard: &Shard, mut batch: Run, chunks: &[&Keys]) -> Result<Decided> {
         batch.sort();
-        let mut decided = Decided {
-            kept: self.layout.new_run(),
-            masked: Vec::new(),
-            remembered: Vec::new(),
-            tally: Tally::default(),
-        };
+        let (recipes, masked, remembered, verdict) = Default::default();
+        let mut decided = Decided { kept: self.layout.new_run(), recipes, masked, remembered, verdict };
         decided.kept.reserve(batch.len());
-        let (mut found, mut seen) = (self.layout.new_run(), Seen::default());
+        let (mut found, mut live, mut seen) = (self.layout.new_run(), Vec::new(), Seen::default());
         let (mut done, mut prefetched) = (0, 0);
         for records in batch.entries().chunk_by(|a, b| a.hash == b.hash) {
             if done >= prefetched {
@@ -104,53 +134,64 @@ impl Index {
             }
             done += records.len();
             shard.find(records[0].hash, &mut found)?;
-            match rule {
-                Rule::Dedup => self.dedup_key(records, &batch, &found, &mut seen, &mut decided),
-                Rule::Merge => self.merge_key(records, &batch, &found, chunks, &mut decided),
-            }
+            let origins = found.entries().iter().map(|entry| self.files.origin_of_live(entry.place));
+            live.clear();
+            live.extend(origins.enumerate().filter_map(|(at, origin)| Some((at, origin?))));
+            let case = Case { records, batch: &batch, found: &found, live: &live };
+            self.judge(&case, chunks, &mut seen, &mut decided.verdict);
+            self.carry_out(&case, chunks, &mut decided);
         }
         decided.masked.sort_unstable_by_key(|place| place.file);
         Ok(decided)
     }
 
-    fn dedup_key(&self, records: &[Entry], batch: &Run, found: &Run, seen: &mut Seen, decided: &mut Decided) {
-        let time = |entry: &Entry| u64::from_be_bytes(entry.version);
-        seen.start(found.entries().iter().filter(|entry| self.files.origin_of_live(entry.place).is_some()).map(time));
-        for record in records {
-            let outcome = seen.offer(time(record), self.layout.lookback.unwrap_or(u64::MAX));
-            decided.tally[outcome] += 1;
-            if outcome == Outcome::Inserted {
-                decided.kept.copy(record, batch);
-            }
+    #[inline]
+    fn judge(&self, case: &Case, chunks: &[&Keys], seen: &mut Seen, verdict: &mut Verdict) {
+        let (rule, extras) = (self.layout.rule, self.layout.extras());
+        let held = case.live.iter().map(|&(at, origin)| {
+            let facts = Facts { bytes: case.found.version(&case.found.entries()[at]), extras };
+            Held { at, is_row: origin == Origin::Rows, facts }
+        });
+        let records = case.records.iter().enumerate().map(|(at, entry)| {
+            let change = chunks[entry.place.file as usize].change(entry.place.row);
+            Record { at, change, facts: Facts { bytes: case.batch.version(entry), extras } }
+        });
+        let mut overtaken = 0;
+        let records = records.filter(|record| {
+            let is_overtaken = extras.position && held.clone().any(|held| strategy::is_overtaken(rule, record, &held));
+            overtaken += u64::from(is_overtaken);
+            !is_overtaken
+        });
+        match rule {
+            Rule::Dedup => seen.dedup(held.clone(), records, self.layout.lookback.unwrap_or(u64::MAX), verdict),
+            Rule::Merge { marks } => strategy::merge(held.clone(), records, marks, verdict),
+            Rule::Group => strategy::group(held.clone(), records, verdict),
+            Rule::Snapshot => strategy::snapshot(held.clone(), records, verdict),
         }
+        verdict.tally[if rule == Rule::Snapshot { Outcome::Duplicate } else { Outcome::Stale }] += overtaken;
     }
 
-    fn merge_key(&self, records: &[Entry], batch: &Run, found: &Run, chunks: &[&Keys], decided: &mut Decided) {
-        let (mut known, masked_before) = (Known { row: None, deleted: None }, decided.masked.len());
-        for entry in found.entries() {
-            match self.files.origin_of_live(entry.place) {
-                Some(Origin::Rows) => {
-                    known.row = known.row.max(Some(found.version(entry)));
-                    decided.masked.push(entry.place);
-                }
-                Some(Origin::Deletes) => known.deleted = known.deleted.max(Some(found.version(entry))),
-                None => {}
+    /// Turns the verdict's positions into places, and empties it.
+    #[inline]
+    fn carry_out(&self, case: &Case, chunks: &[&Keys], decided: &mut Decided) {
+        let Decided { kept, recipes, masked, remembered, verdict } = decided;
+        let (records, found) = (case.records, case.found.entries());
+        masked.extend(verdict.removes.drain(..).map(|at| found[at].place));
+        let donor = |row| match row {
+            Row::Held(at) => Donor::File { file: found[at].place.file, row: found[at].place.row },
+            Row::Record(at) => Donor::Chunk { chunk: records[at].place.file, row: records[at].place.row },
+        };
+        for written in verdict.writes.drain(..) {
+            match written.row {
+                Row::Record(at) if !self.layout.composes => kept.copy(&records[at], case.batch),
+                row => recipes.push(Recipe { row: donor(row), base: donor(written.base), stamp: written.stamp }),
             }
         }
-        let changes = records
-            .iter()
-            .map(|record| chunks[record.place.file as usize].change(record.place.row, batch.version(record)));
-        let verdict = merge(known, changes, &mut decided.tally);
-        if !verdict.removes {
-            decided.masked.truncate(masked_before);
-        }
-        if let Some(at) = verdict.adds {
-            decided.kept.copy(&records[at], batch);
-        }
-        if let Some((at, version)) = verdict.remembers {
+        for (at, version) in verdict.remembers.drain(..) {
             let Entry { hash, place, .. } = records[at];
-            let version = version.filter(|_| self.layout.has_versions()).map(<[u8]>::to_vec);
-            decided.remembered.push(Remembered { chunk: place.file as usize, row: place.row as usize, version, hash });
+            let (chunk, version) = (place.file as usize, version.filter(|_| self.layout.has_versions()));
+            let is_own_version = matches!(chunks[chunk].change(place.row), Change::Delete { has_version: true, .. });
+            remembered.push(Remembered { chunk, row: place.row as usize, version, is_own_version, hash });
         }
     }
 }

@@ -13,7 +13,7 @@ const ENTRIES_PER_BUCKET: usize = 4;
 pub struct Entry {
     pub hash: Hash,
     pub place: Place,
-    /// The version itself or, in a wide run, where it lies in the arena.
+    /// The [`Facts`](crate::strategy::Facts) themselves or, in a wide run, where they lie in the arena.
     pub version: [u8; 8],
 }
 

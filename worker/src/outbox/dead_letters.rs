@@ -5,19 +5,29 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{
-    ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
-    StructArray,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
+    StructArray, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Field, Fields, Int32Type, Int64Type, Schema, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Field, Fields, Int32Type, Int64Type, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType,
+};
 use itertools::{Itertools, izip};
 
 use crate::decode::Rejection;
-use crate::source::{Chunk, timestamps};
+use crate::source::{Chunk, Partition, Record, timestamps};
 use crate::table::{Table, read_live_rows};
 
 pub const NAME: &str = "dead_letters";
+
+/// The timestamp tells a record from the one that had its offset before the topic was created anew.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Identity {
+    pub partition: Partition,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+}
 
 fn header_fields() -> Fields {
     vec![Field::new("key", DataType::Utf8, true), Field::new("value", DataType::Binary, true)].into()
@@ -25,6 +35,10 @@ fn header_fields() -> Fields {
 
 fn header() -> Field {
     Field::new_struct("element", header_fields(), true)
+}
+
+pub fn headers_type() -> DataType {
+    DataType::List(header().into())
 }
 
 pub fn fields() -> Fields {
@@ -35,56 +49,108 @@ pub fn fields() -> Fields {
         ("timestamp", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))),
         ("key", DataType::Binary),
         ("value", DataType::Binary),
-        ("headers", DataType::List(header().into())),
+        ("headers", headers_type()),
         ("reason", DataType::Utf8),
         ("error", DataType::Utf8),
     ];
     columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect()
 }
 
+/// The leading columns, which give an [`Identity`].
+pub fn identity_columns() -> SchemaRef {
+    Schema::new(&fields()[..4]).into()
+}
+
 /// `rejected` names records of `chunk` by their position.
 pub fn rows(chunk: &Chunk, rejected: &[(usize, Rejection)]) -> Result<RecordBatch> {
-    let records = || rejected.iter().map(|(at, _)| chunk.record(*at));
-    let headers = || rejected.iter().flat_map(|(at, _)| chunk.headers(*at));
-    let names = headers().map(|(name, _)| Some(String::from_utf8_lossy(name))).collect::<StringArray>();
-    let values: BinaryArray = headers().map(|(_, value)| value).collect();
-    let pairs = StructArray::try_new(header_fields(), vec![Arc::new(names), Arc::new(values)], None)?;
-    let ends = OffsetBuffer::from_lengths(rejected.iter().map(|(at, _)| chunk.headers(*at).count()));
-    let columns: Vec<ArrayRef> = vec![
-        Arc::new(StringArray::new_repeated(&chunk.span.partition.topic, rejected.len())),
-        Arc::new(Int32Array::from_value(chunk.span.partition.number, rejected.len())),
-        Arc::new(Int64Array::from_iter_values(records().map(|record| record.offset))),
-        Arc::new(timestamps(records())),
-        Arc::new(records().map(|record| record.key).collect::<BinaryArray>()),
-        Arc::new(records().map(|record| record.value).collect::<BinaryArray>()),
-        Arc::new(ListArray::try_new(header().into(), ends, Arc::new(pairs), None)?),
+    let records = rejected.iter().map(|(at, _)| *at).collect_vec();
+    let rest: [ArrayRef; 5] = [
+        Arc::new(records.iter().map(|&at| chunk.record(at).key).collect::<BinaryArray>()),
+        Arc::new(records.iter().map(|&at| chunk.record(at).value).collect::<BinaryArray>()),
+        headers(chunk, &records)?,
         Arc::new(StringArray::from_iter_values(rejected.iter().map(|(_, rejection)| <&str>::from(rejection.reason)))),
         Arc::new(StringArray::from_iter_values(rejected.iter().map(|(_, rejection)| &rejection.error))),
     ];
-    Ok(RecordBatch::try_new(Schema::new(fields()).into(), columns)?)
+    Ok(RecordBatch::try_new(Schema::new(fields()).into(), [identity_rows(chunk, &records)?.columns(), &rest].concat())?)
 }
 
-/// Drops the letters that `table` has already, as it may after the offsets were set back.
-pub async fn without_known(letters: &[RecordBatch], table: &Table) -> Result<Vec<RecordBatch>> {
-    let mut new: HashSet<_> = letters.iter().flat_map(identities).collect();
-    let columns = Schema::new(&fields()[..4]).into();
-    read_live_rows(table, &columns, |known| {
-        identities(&known).for_each(|identity| _ = new.remove(&identity));
-    })
-    .await?;
-    let is_new = |letters| identities(letters).map(|identity| new.contains(&identity)).collect_vec();
-    Ok(letters
-        .iter()
-        .map(|letters| filter_record_batch(letters, &BooleanArray::from(is_new(letters))))
-        .try_collect()?)
+pub fn identity_rows(chunk: &Chunk, records: &[usize]) -> Result<RecordBatch> {
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(StringArray::new_repeated(&chunk.span.partition.topic, records.len())),
+        Arc::new(Int32Array::from_value(chunk.span.partition.number, records.len())),
+        Arc::new(Int64Array::from_iter_values(records.iter().map(|&at| chunk.record(at).offset))),
+        Arc::new(timestamps(records.iter().map(|&at| chunk.record(at)))),
+    ];
+    Ok(RecordBatch::try_new(identity_columns(), columns)?)
 }
 
-/// The timestamp tells a record from the one that had its offset before the topic was created anew.
-fn identities(letters: &RecordBatch) -> impl Iterator<Item = (Option<String>, Option<i32>, Option<i64>, Option<i64>)> {
+pub fn headers(chunk: &Chunk, records: &[usize]) -> Result<ArrayRef> {
+    let headers = || records.iter().flat_map(|&at| chunk.headers(at));
+    let names: StringArray = headers().map(|(name, _)| Some(String::from_utf8_lossy(name))).collect();
+    let values: BinaryArray = headers().map(|(_, value)| value).collect();
+    let pairs = StructArray::try_new(header_fields(), vec![Arc::new(names), Arc::new(values)], None)?;
+    let ends = OffsetBuffer::from_lengths(records.iter().map(|&at| chunk.headers(at).count()));
+    Ok(Arc::new(ListArray::try_new(header().into(), ends, Arc::new(pairs), None)?))
+}
+
+/// Adds to `chunk` the record that a letter holds.
+pub fn push_record(letters: &RecordBatch, row: usize, identity: &Identity, chunk: &mut Chunk) {
+    let bytes = |column: usize| {
+        Some(letters.column(column).as_binary::<i32>()).filter(|all| all.is_valid(row)).map(|all| all.value(row))
+    };
+    chunk.push(Record {
+        offset: identity.offset,
+        timestamp_ms: identity.timestamp_ms,
+        epoch: None,
+        key: bytes(4),
+        value: bytes(5),
+    });
+    let headers = letters.column(6).as_list::<i32>().value(row);
+    let (names, values) =
+        (headers.as_struct().column(0).as_string::<i32>(), headers.as_struct().column(1).as_binary::<i32>());
+    names.iter().zip(values).for_each(|(name, value)| chunk.push_header(name.unwrap_or_default().as_bytes(), value));
+}
+
+/// About the memory that a letter takes while it is replayed.
+pub fn size(letters: &RecordBatch, row: usize) -> usize {
+    512 + [4, 5].map(|column| letters.column(column).as_binary::<i32>().value(row).len()).iter().sum::<usize>()
+}
+
+/// The `error` of each letter.
+pub fn errors(letters: &RecordBatch) -> impl Iterator<Item = &str> {
+    letters.column(8).as_string::<i32>().iter().flatten()
+}
+
+/// Reads the leading columns. A row that lacks them gets a partition that no topic has.
+pub fn identities(letters: &RecordBatch) -> impl Iterator<Item = Identity> {
+    let mut name: Arc<str> = "".into();
     izip!(
-        letters.column(0).as_string::<i32>().iter().map(|topic| topic.map(String::from)),
+        letters.column(0).as_string::<i32>(),
         letters.column(1).as_primitive::<Int32Type>(),
         letters.column(2).as_primitive::<Int64Type>(),
         letters.column(3).as_primitive::<TimestampMicrosecondType>(),
     )
+    .map(move |(topic, number, offset, micros)| {
+        if *name != *topic.unwrap_or_default() {
+            name = topic.unwrap_or_default().into();
+        }
+        let partition = Partition { topic: name.clone(), number: offset.and(number).unwrap_or(-1) };
+        Identity { partition, offset: offset.unwrap_or(-1), timestamp_ms: micros.map(|micros| micros / 1000) }
+    })
+}
+
+/// The rows that `is_wanted` passes, with nulls in the columns that they lack.
+pub fn select(letters: &RecordBatch, is_wanted: impl Fn(&Identity) -> bool) -> Result<RecordBatch> {
+    let wanted: BooleanArray = identities(letters).map(|identity| Some(is_wanted(&identity))).collect();
+    let (fields, rows) = (fields(), filter_record_batch(letters, &wanted)?);
+    let nulls = fields[rows.num_columns()..].iter().map(|field| new_null_array(field.data_type(), rows.num_rows()));
+    let columns = rows.columns().iter().cloned().chain(nulls).collect();
+    Ok(RecordBatch::try_new(Schema::new(fields).into(), columns)?)
+}
+
+/// The letters of `table` that `is_wanted` passes.
+pub async fn known(table: &Table, is_wanted: impl Fn(&Identity) -> bool) -> Result<HashSet<Identity>> {
+    let mut known = HashSet::new();
+    read_live_rows(table, &identity_columns(), |letters| known.extend(identities(&letters).filter(&is_wanted))).await?;
+    Ok(known)
 }

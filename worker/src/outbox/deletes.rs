@@ -3,16 +3,25 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{ArrayRef, BinaryArray, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BinaryArray, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 
 use crate::source::Partition;
 
 pub const NAME: &str = "deletes";
 
+// Positions in `fields`.
+pub const KEY: usize = 0;
+pub const VERSION: usize = 1;
+pub const SETTINGS: usize = 2;
+pub const POSITION: [usize; 3] = [3, 4, 5];
+pub const IS_OWN_VERSION: usize = 6;
+
 pub struct Delete<'a> {
     pub key: Vec<u8>,
     pub version: Option<&'a [u8]>,
+    /// As opposed to that of the row which it removed.
+    pub is_own_version: bool,
     pub partition: &'a Partition,
     pub offset: i64,
 }
@@ -25,13 +34,9 @@ pub fn fields() -> Fields {
         ("topic", DataType::Utf8),
         ("partition", DataType::Int32),
         ("offset", DataType::Int64),
+        ("is_own_version", DataType::Boolean),
     ];
     columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect()
-}
-
-/// The key, the version and the settings.
-pub fn indexed_columns() -> Schema {
-    Schema::new(&fields()[..3])
 }
 
 /// `settings` is the fingerprint of the settings that gave the keys and versions their meaning.
@@ -43,6 +48,7 @@ pub fn rows(deletes: &[Delete], settings: i64) -> Result<RecordBatch> {
         Arc::new(StringArray::from_iter_values(deletes.iter().map(|delete| &delete.partition.topic))),
         Arc::new(Int32Array::from_iter_values(deletes.iter().map(|delete| delete.partition.number))),
         Arc::new(Int64Array::from_iter_values(deletes.iter().map(|delete| delete.offset))),
+        Arc::new(deletes.iter().map(|delete| Some(delete.is_own_version)).collect::<BooleanArray>()),
     ];
     Ok(RecordBatch::try_new(Schema::new(fields()).into(), columns)?)
 }

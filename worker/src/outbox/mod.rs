@@ -6,9 +6,10 @@
 pub mod dead_letters;
 pub mod deletes;
 mod side_table;
+mod withdrawal;
 
 use anyhow::Result;
-pub use side_table::{SideTable, StateFault};
+pub use side_table::{Delivery, SideTable, StateFault};
 
 use crate::table::{Store, Table};
 
@@ -20,11 +21,12 @@ pub struct Tables {
 }
 
 impl Tables {
+    /// The main table comes last, so that no side table is ahead of it.
     pub async fn open(table: &Store, state: &Store) -> Result<Self> {
         Ok(Self {
-            main: Table::open(table.clone()).await?,
             dead_letters: SideTable::open(state, dead_letters::NAME, dead_letters::fields()).await?,
             deletes: SideTable::open(state, deletes::NAME, deletes::fields()).await?,
+            main: Table::open(table.clone()).await?,
         })
     }
 
@@ -34,7 +36,6 @@ impl Tables {
         self.deletes.publish(&self.main).await
     }
 
-    /// The main table comes last, so that no side table is ahead of it.
     pub async fn catch_up(&mut self) -> Result<()> {
         self.dead_letters.table.catch_up().await?;
         self.deletes.table.catch_up().await?;

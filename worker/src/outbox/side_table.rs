@@ -1,6 +1,6 @@
 //! One side table, and the chain of main-table commits that feeds it.
 //!
-//! A commit with a side file notes it in `commitInfo.lakeweir.outbox.<name>`, beside the version of the last such
+//! A commit with a [`Delivery`] notes it in `commitInfo.lakeweir.outbox.<name>`, beside the version of the last such
 //! commit, and sets the txn `lakeweir:outbox/<name>` to its own version. So the unpublished files can be found from
 //! any snapshot, even one that was loaded from a checkpoint.
 
@@ -11,10 +11,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use serde::{Deserialize, Serialize};
 
+use super::withdrawal::withdraw;
 use crate::table::log::Entry;
 use crate::table::{
-    Add, Definition, Draft, Encoded, FILE_RETENTION, LOG_RETENTION, Metadata, Outcome, Protocol, Snapshot, Store,
-    Table, Version,
+    Add, Definition, Draft, Encoded, FILE_RETENTION, LOG_RETENTION, Metadata, Missing, Outcome, Protocol, Snapshot,
+    Store, Table, Version,
 };
 
 /// The version of the main table up to which the side table is complete.
@@ -29,12 +30,37 @@ pub enum StateFault {
     Foreign(String),
     #[error("{0} lacks files that the table has committed, so it was deleted or state_location has changed")]
     Gone(String),
+    #[error("{0} has commits that the table lacks, so the table was put back from a copy")]
+    Ahead(String),
+}
+
+/// What one commit of the main table does to a side table, in the order of the fields.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Delivery {
+    /// Every row goes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub clears: bool,
+    /// The dead letters that this file names go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withdraws: Option<Arc<Add>>,
+    pub files: Vec<Arc<Add>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Link {
     previous: Version,
-    file: Arc<Add>,
+    delivery: Delivery,
+}
+
+impl Delivery {
+    pub fn of(file: Option<Arc<Add>>) -> Self {
+        Self { files: file.into_iter().collect(), ..Self::default() }
+    }
+
+    fn removes(&self) -> bool {
+        self.clears || self.withdraws.is_some()
+    }
 }
 
 pub struct SideTable {
@@ -60,14 +86,26 @@ impl SideTable {
         Ok(Some(file.upload(store).await?))
     }
 
-    pub fn announce(&self, file: &Arc<Add>, main: &Snapshot, draft: &mut Draft) -> Result<()> {
-        let link = serde_json::to_value(Link { previous: self.head(main), file: file.clone() })?;
+    pub fn announce(&self, delivery: Delivery, main: &Snapshot, draft: &mut Draft) -> Result<()> {
+        if delivery.files.is_empty() && !delivery.removes() {
+            return Ok(());
+        }
+        let link = serde_json::to_value(Link { previous: self.head(main), delivery })?;
         draft.notes.entry("outbox").or_insert_with(|| serde_json::json!({}))[self.name] = link;
         draft.txns.insert(self.head_id(), main.version + 1);
         Ok(())
     }
 
-    pub fn check_owner(&self, main: &Snapshot) -> Result<(), StateFault> {
+    /// `main` must have been read after this table.
+    pub fn check(&self, main: &Snapshot) -> Result<(), StateFault> {
+        self.check_owner(main)?;
+        if self.published() > self.head(main) {
+            return Err(StateFault::Ahead(self.table.store().url().to_string()));
+        }
+        Ok(())
+    }
+
+    fn check_owner(&self, main: &Snapshot) -> Result<(), StateFault> {
         let side = self.table.snapshot();
         if side.exists() && side.metadata.property(OWNER) != Some(&main.metadata.id) {
             return Err(StateFault::Foreign(self.table.store().url().to_string()));
@@ -82,19 +120,16 @@ impl SideTable {
         while self.published() < head {
             self.table.catch_up().await?;
             self.check_owner(main.snapshot())?;
-            let published = self.published();
-            if published >= head {
+            if self.published() >= head {
                 break;
             }
             // The chain may also be gone because another worker has published it and cleaned the log meanwhile.
-            let Some(files) = self.unpublished(main, head).await? else {
-                if broken_at.replace(published) == Some(published) {
+            let Some(draft) = self.next_draft(main, head).await? else {
+                if broken_at.replace(self.table.snapshot().version) == Some(self.table.snapshot().version) {
                     return Err(StateFault::Gone(self.table.store().url().to_string()).into());
                 }
                 continue;
             };
-            let mut draft = Draft { adds: files, ..self.draft("WRITE", main.snapshot())? };
-            draft.txns.insert(PUBLISHED.into(), head);
             if self.table.commit(draft).await? != Outcome::Landed {
                 self.table.give_way(attempt).await;
                 attempt += 1;
@@ -103,7 +138,7 @@ impl SideTable {
         Ok(())
     }
 
-    /// Gives up what a [`StateFault`] speaks of: the rows of another table, or the files that are gone.
+    /// Gives up what a [`StateFault`] speaks of: the rows of another table, the files that are gone, or the mark.
     pub async fn start_over(&mut self, main: &Snapshot) -> Result<()> {
         loop {
             self.table.catch_up().await?;
@@ -124,9 +159,30 @@ impl SideTable {
         }
     }
 
+    /// Publishes as much as one commit can: a delivery that removes rows needs all earlier ones in the table.
+    async fn next_draft(&self, main: &Table, head: Version) -> Result<Option<Draft>> {
+        let Some(deliveries) = self.unpublished(main, head).await? else { return Ok(None) };
+        let (mut draft, now_ms) = (self.draft("WRITE", main.snapshot())?, main.store().host().now_ms());
+        let fitting =
+            deliveries.into_iter().enumerate().take_while(|(at, (_, delivery))| *at == 0 || !delivery.removes());
+        for (_, (version, Delivery { clears, withdraws, files })) in fitting {
+            if clears {
+                draft.removes = self.table.snapshot().files.values().map(|add| add.removal(now_ms, true)).collect();
+            } else if let Some(list) = withdraws {
+                match withdraw(&self.table, &self.definition, &list, &mut draft).await {
+                    Err(error) if error.is::<Missing>() => return Ok(None),
+                    withdrawn => withdrawn?,
+                }
+            }
+            draft.adds.extend(files);
+            draft.txns.insert(PUBLISHED.into(), version);
+        }
+        Ok(Some(draft))
+    }
+
     /// In the order of the log. None where a part of the chain is gone.
-    async fn unpublished(&self, main: &Table, head: Version) -> Result<Option<Vec<Arc<Add>>>> {
-        let (mut files, mut version, store) = (Vec::new(), head, self.table.store());
+    async fn unpublished(&self, main: &Table, head: Version) -> Result<Option<Vec<(Version, Delivery)>>> {
+        let (mut deliveries, mut version, store) = (Vec::new(), head, self.table.store());
         while version > self.published() {
             let Some(entry) = Entry::read(main.store(), version).await? else { return Ok(None) };
             let note = &entry.info()["lakeweir"]["outbox"][self.name];
@@ -135,14 +191,16 @@ impl SideTable {
             }
             let link = Link::deserialize(note)
                 .with_context(|| format!("version {version} of {} is damaged", main.store().url()))?;
-            if store.head(&store.key_of(&link.file.path)?).await?.is_none() {
-                return Ok(None);
+            for file in link.delivery.files.iter().chain(&link.delivery.withdraws) {
+                if store.head(&store.key_of(&file.path)?).await?.is_none() {
+                    return Ok(None);
+                }
             }
-            files.push(link.file);
+            deliveries.push((version, link.delivery));
             version = link.previous.min(version - 1);
         }
-        files.reverse();
-        Ok(Some(files))
+        deliveries.reverse();
+        Ok(Some(deliveries))
     }
 
     /// It creates the side table if need be, with the main table's retention.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::array::AsArray;
 use arrow::datatypes::TimestampMicrosecondType;
 
-use super::ledger::{Fact, Ledger, Txns};
+use super::ledger::{Fact, Ledger, REPLAYS, Txns};
 use super::prepare::Prepared;
 use crate::source::Partition;
 use crate::table::Snapshot;
@@ -17,11 +17,21 @@ const CAUGHT_UP_STEP_MS: i64 = 60_000;
 #[derive(Default)]
 pub struct Batch {
     chunks: Vec<Prepared>,
+    /// Set where the records are dead letters, to the count of replays that the table had when they were read.
+    replays: Option<i64>,
     records: usize,
     bytes: usize,
 }
 
 impl Batch {
+    pub fn of_dead_letters(snapshot: &Snapshot) -> Self {
+        Self { replays: Some(snapshot.txn(REPLAYS).unwrap_or(0)), ..Self::default() }
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.replays.is_some()
+    }
+
     pub fn push(&mut self, chunk: Prepared) {
         if chunk.span.to > chunk.span.from {
             self.records += chunk.records;
@@ -48,7 +58,7 @@ impl Batch {
 
     /// Returns whether any chunk was dropped.
     pub fn retain(&mut self, keep: impl FnMut(&Prepared) -> bool) -> bool {
-        let chunks = std::mem::take(self).chunks;
+        let chunks = std::mem::replace(self, Self { replays: self.replays, ..Self::default() }).chunks;
         let before = chunks.len();
         chunks.into_iter().filter(keep).for_each(|chunk| self.push(chunk));
         self.chunks.len() < before
@@ -56,6 +66,9 @@ impl Batch {
 
     /// The fence: drops each partition whose chunks do not start exactly at the table's offset.
     pub fn fence(&mut self, ledger: &Ledger, snapshot: &Snapshot) -> bool {
+        if let Some(replays) = self.replays {
+            return self.retain(|_| snapshot.txn(REPLAYS).unwrap_or(0) == replays);
+        }
         let mut next = BTreeMap::<Partition, Option<i64>>::new();
         self.retain(|Prepared { span, .. }| {
             let next = next.entry(span.partition.clone()).or_insert_with(|| ledger.offset(snapshot, &span.partition));
@@ -66,6 +79,9 @@ impl Batch {
 
     /// The txns that move the table past this batch, and the number of records that are later than `lookback`.
     pub fn progress(&self, ledger: &Ledger, snapshot: &Snapshot, lookback: Option<u64>, now_ms: i64) -> (Txns, u64) {
+        if let Some(replays) = self.replays {
+            return ([(REPLAYS.into(), replays + 1)].into(), 0);
+        }
         let mut by_partition = BTreeMap::<&Partition, Vec<&Prepared>>::new();
         self.chunks.iter().for_each(|chunk| by_partition.entry(&chunk.span.partition).or_default().push(chunk));
         let (mut txns, mut late) = (Txns::new(), 0);
@@ -81,7 +97,8 @@ impl Batch {
             let caught_up =
                 last.caught_up_ms.filter(|now| now - stored(Fact::CaughtUp).unwrap_or(0) >= CAUGHT_UP_STEP_MS);
             let facts = [
-                (Fact::Epoch, Some(last.epoch.unwrap_or(-1).into())),
+                (Fact::Epoch, Some(last.epoch.map_or(-1, |epoch| epoch.number).into())),
+                (Fact::Gap, last.epoch.map(|epoch| last.to - epoch.until)),
                 (Fact::CaughtUp, caught_up),
                 (Fact::Watermark, watermark),
             ];

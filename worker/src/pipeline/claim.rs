@@ -20,7 +20,7 @@ pub async fn claim(
     if context.config.start.is_none() && !snapshot.files.is_empty() && !ledger::has_offsets(snapshot) {
         return Err(stops::rows_without_offsets(context));
     }
-    let mut txns = identities(context, topics);
+    let mut txns = identities(context, snapshot, topics);
     for (partition, offset) in first_offsets(context, snapshot, topics, resolved).await? {
         txns.extend(begin_at(context, &partition, offset));
     }
@@ -29,11 +29,13 @@ pub async fn claim(
 }
 
 /// What ties the table to these settings and topics.
-pub fn identities(context: &Context, topics: &Topics) -> Txns {
+pub fn identities(context: &Context, snapshot: &Snapshot, topics: &Topics) -> Txns {
     let Context { config, ledger, .. } = context;
     let started = config.topics.iter().map(|item| (ledger.started_id(item), 1));
     let ids = topics.iter().filter_map(|(name, topic)| Some((ledger.topic_id(name), topic.id?)));
-    started.chain(ids).chain([(SETTINGS.into(), ledger::fingerprint(config))]).collect()
+    let counts = topics.iter().map(|(name, topic)| (ledger.partitions_id(name), topic.partitions.into()));
+    let settings = [(SETTINGS.into(), ledger::fingerprint(config)), (ledger::logic(config), 1)];
+    started.chain(ids).chain(counts.filter(|(id, _)| snapshot.txn(id).is_none())).chain(settings).collect()
 }
 
 pub fn begin_at(context: &Context, partition: &Partition, offset: i64) -> [(String, i64); 3] {
@@ -81,7 +83,6 @@ pub async fn first_offsets(
 async fn check_topics(context: &Context, snapshot: &Snapshot, topics: &Topics) -> Result<()> {
     let ledger = &context.ledger;
     for (name, topic) in topics {
-        let knows = |number| ledger.offset(snapshot, &Partition::new(name, number)).is_some();
         match (snapshot.txn(&ledger.topic_id(name)), topic.id) {
             (Some(known), Some(id)) if known != id => {
                 let partitions = partitions_of(&[(name.clone(), *topic)].into());
@@ -98,7 +99,10 @@ async fn check_topics(context: &Context, snapshot: &Snapshot, topics: &Topics) -
             }
             _ => {}
         }
-        if context.config.keys_stay_in_partition && knows(0) && !knows(topic.partitions - 1) {
+        let first_count = snapshot.txn(&ledger.partitions_id(name));
+        if context.config.keys_stay_in_partition
+            && first_count.is_some_and(|count| count != i64::from(topic.partitions))
+        {
             return Err(stops::repartitioned(name));
         }
     }

@@ -5,28 +5,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use arrow::buffer::BooleanBuffer;
 use itertools::Itertools;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
-use tokio::time::Instant;
-use tracing::{debug, info};
+use tokio::time::{Instant, sleep};
+use tracing::{debug, info, warn};
 
 use super::batch::Batch;
+use super::bounds::{self, Bounds};
 use super::claim::claim;
-use super::ledger::{Fact, GENERATION, Position};
+use super::compose::compose;
+use super::ledger::{GENERATION, HOLD, Position};
 use super::plan::Plan;
-use super::prepare::Prepared;
-use super::stage::{self, Added};
+use super::prepare::{Prepared, Rows};
+use super::stage::{self, Staged};
 use super::{Context, stops};
 use crate::config::Start;
-use crate::index::{Index, Landed, Need, Origin, Resolution, Rule};
-use crate::outbox::{Tables, dead_letters};
+use crate::host::millis;
+use crate::index::{Index, Landed, Need, Origin, Resolution};
+use crate::outbox::{Delivery, Tables};
 use crate::source::{Partition, Topics, partitions_of};
 use crate::strategy::{self, Tally};
-use crate::table::{Add, Draft, Metadata, Missing, Outcome, Protocol, Snapshot};
+use crate::table::{Draft, Metadata, Missing, Outcome, Protocol, Snapshot};
 use crate::telemetry::Stage;
 
+const HOLD_POLL: Duration = Duration::from_millis(200);
+const CONFLICTS_PER_WARNING: u32 = 20;
 /// A file may be missing because our snapshot is old. It is an error once newer snapshots miss files too.
 const MISSING_FILE_TRIES: u32 = 5;
 
@@ -46,7 +50,16 @@ pub struct Report {
     pub cleared: BTreeMap<Partition, Clearance>,
 }
 
+pub enum Commit {
+    Landed(Tally),
+    /// The batch was empty, or the fence took all of it.
+    Nothing,
+    /// The plan no longer fits the table.
+    TableChanged,
+}
+
 pub struct Clearance {
+    pub position: Position,
     pub end: i64,
     /// Set where tombstones matter and can expire.
     pub tombstone_retention: Option<Duration>,
@@ -61,20 +74,12 @@ pub struct Committer {
     planned_on: (Protocol, Metadata, Option<i64>),
 }
 
-/// Files that the next attempt can use again, unless vacuum has run or the batch has changed.
-#[derive(Default)]
-struct Staged {
-    barrier: i64,
-    rows: Option<(Vec<BooleanBuffer>, Added)>,
-    dead_letters: Option<Option<Arc<Add>>>,
-}
-
 impl Committer {
     pub fn new(context: &Arc<Context>, plan: &Arc<Plan>, tables: Tables) -> Self {
         let snapshot = tables.main.snapshot();
         Self {
             planned_on: (snapshot.protocol.clone(), snapshot.metadata.clone(), snapshot.txn(GENERATION)),
-            index: plan.keyed.as_ref().map(|(_, layout)| Index::new(layout.clone(), &context.budget, &context.host)),
+            index: plan.layout.as_ref().map(|layout| Index::new(layout.clone(), &context.budget, &context.host)),
             context: context.clone(),
             plan: plan.clone(),
             tables: Arc::new(Mutex::new(tables)),
@@ -91,11 +96,10 @@ impl Committer {
         let Context { cluster, ledger, .. } = &*context;
         // Asked after the batch was read, so that records of a topic which was created anew never pass.
         let topics = cluster.topics(&context.config.topics).await?;
-        // The first offsets are taken before the table's, and the ends after, so that no race looks like a loss.
         let firsts = cluster.offsets(&job.unread, Start::Earliest).await?;
         let positions: BTreeMap<_, _> = {
             let mut tables = tables.lock().await;
-            if !self.commit(&mut tables, job.batch, &job.assigned, &topics).await? {
+            if let Commit::TableChanged = self.commit(&mut tables, job.batch, &job.assigned, &topics).await? {
                 return Ok(None);
             }
             tables.publish().await?;
@@ -104,42 +108,42 @@ impl Committer {
             partitions_of(&topics).into_iter().filter_map(position).collect()
         };
         let ends = cluster.offsets(&job.unread, Start::Latest).await?;
-        let bounds = |partition| {
-            Some((partition, positions.get(partition)?.offset, (*firsts.get(partition)?, *ends.get(partition)?)))
+        let bounds = |partition: &Partition| {
+            let (position, first, end) = (*positions.get(partition)?, *firsts.get(partition)?, *ends.get(partition)?);
+            Some(Bounds { partition: partition.clone(), position, first, end })
         };
         let bounds = job.unread.iter().filter_map(bounds).collect_vec();
-        stops::check_bounds(&context, bounds.iter().copied())?;
+        bounds::check(&context, &bounds).await?;
 
         let mut cleared = BTreeMap::new();
-        for of_topic in bounds.chunk_by(|a, b| a.0.topic == b.0.topic) {
-            let tombstone_retention = match self.plan.keyed {
-                Some((Rule::Merge, _)) => cluster.tombstone_retention(&of_topic[0].0.topic).await,
-                _ => None,
+        for of_topic in bounds.chunk_by(|a, b| a.partition.topic == b.partition.topic) {
+            let tombstone_retention = match self.plan.deletes {
+                true => cluster.tombstone_retention(&of_topic[0].partition.topic).await,
+                false => None,
             };
-            cleared.extend(
-                of_topic
-                    .iter()
-                    .map(|&(partition, _, (_, end))| (partition.clone(), Clearance { end, tombstone_retention })),
-            );
+            for Bounds { partition, position, first, end } in of_topic {
+                // The broker can confirm an epoch only at an offset that it still has.
+                let position = Position { epoch: position.epoch.filter(|epoch| epoch.until >= *first), ..*position };
+                cleared.insert(partition.clone(), Clearance { position, end: *end, tombstone_retention });
+            }
         }
         Ok(Some(Report { topics, positions, cleared }))
     }
 
-    /// Returns false where the plan no longer fits the table.
-    async fn commit(
+    pub async fn commit(
         &mut self,
         tables: &mut Tables,
         mut batch: Batch,
         assigned: &BTreeSet<Partition>,
         topics: &Topics,
-    ) -> Result<bool> {
+    ) -> Result<Commit> {
         let context = self.context.clone();
         let (started, mut staged, mut conflicts, mut misses) = (Instant::now(), Staged::default(), 0, 0);
         loop {
             tables.main.catch_up().await?;
             let snapshot = tables.main.snapshot();
             if !self.fits(snapshot) {
-                return Ok(false);
+                return Ok(Commit::TableChanged);
             }
             stops::check_table(&context, tables)?;
             let txns = claim(&context, snapshot, topics, None).await?;
@@ -149,10 +153,14 @@ impl Committer {
                 continue;
             }
             if batch.fence(&context.ledger, snapshot) || staged.barrier != tables.main.vacuum_barrier() {
-                staged = Staged { barrier: tables.main.vacuum_barrier(), ..Staged::default() };
+                staged = Staged::under(tables.main.vacuum_barrier());
             }
             if batch.is_empty() {
-                return Ok(true);
+                return Ok(Commit::Nothing);
+            }
+            if snapshot.txn(HOLD).is_some_and(|hold| millis(started.elapsed()) < hold) {
+                sleep(HOLD_POLL).await;
+                continue;
             }
             match self.attempt(tables, &batch, assigned, &mut staged).await {
                 Ok(Some(tally)) => {
@@ -160,13 +168,16 @@ impl Committer {
                     info!("committed version {version} in {} ms: records={} {tally}", took.as_millis(), tally.total());
                     context.metrics.commit_duration.observe(took.as_secs_f64());
                     context.metrics.last_commit.set(context.host.now_ms() as f64 / 1000.0);
-                    return Ok(true);
+                    return Ok(Commit::Landed(tally));
                 }
                 Ok(None) => {
                     debug!("another writer took version {}", tables.main.snapshot().version + 1);
                     context.metrics.retries("commit").inc();
                     tables.main.give_way(conflicts).await;
                     conflicts += 1;
+                    if conflicts % CONFLICTS_PER_WARNING == 0 {
+                        warn!("other writers have come first {conflicts} times; raise their commit_interval");
+                    }
                 }
                 Err(error) if error.is::<Missing>() && misses < MISSING_FILE_TRIES => {
                     tables.catch_up().await?;
@@ -191,37 +202,30 @@ impl Committer {
         staged: &mut Staged,
     ) -> Result<Option<Tally>> {
         let (context, plan, chunks) = (&*self.context.clone(), &*self.plan.clone(), batch.chunks());
-        let resolution = self.resolve(tables, chunks, assigned).await?;
+        let started = Instant::now();
+        let mut resolution = self.resolve(tables, chunks, assigned).await?;
         let mut tally = resolution.tally;
         chunks.iter().for_each(|chunk| tally += chunk.tally);
 
         let writing = context.metrics.time(Stage::Write);
         let (txns, late) =
             batch.progress(&context.ledger, tables.main.snapshot(), plan.lookback, context.host.now_ms());
-        let mut draft = Draft { txns, ..Draft::new("STREAMING UPDATE") };
-        let counts = tally.counts().map(|(outcome, count)| (outcome.to_string(), count.into()));
-        draft.notes.insert("outcomes".into(), Value::Object(Map::from_iter(counts)));
-
-        let (_, added) = match staged.rows.take().filter(|(keep, _)| *keep == resolution.keep) {
-            Some(rows) => staged.rows.insert(rows),
-            None => staged
-                .rows
-                .insert((resolution.keep.clone(), stage::add_rows(context, plan, chunks, &resolution.keep).await?)),
-        };
-        draft.adds.extend(added.files.iter().map(|(add, _)| add.clone()));
-        if staged.dead_letters.is_none() {
-            staged.dead_letters = Some(stage_dead_letters(context, tables, chunks).await?);
-        }
+        let mut draft = Draft { txns, ..Draft::new(if batch.is_replay() { "REPLAY" } else { "STREAMING UPDATE" }) };
+        draft.txns.extend(tables.main.snapshot().txn(HOLD).filter(|hold| *hold > 0).map(|_| (HOLD.into(), 0)));
+        self.add_rows(chunks, &mut resolution, staged).await?;
+        draft.adds.extend(staged.added.files.iter().map(|(add, _)| add.clone()));
+        let letters = staged.dead_letters(tables, chunks).await?;
+        tables.dead_letters.announce(letters, tables.main.snapshot(), &mut draft)?;
         let (mut masked, mut deletes) = (Vec::new(), None);
-        if let (Some(index), Some((Rule::Merge, layout))) = (&self.index, &plan.keyed) {
-            masked = stage::remove_rows(context, plan, index, &resolution, &mut draft).await?;
+        if let (Some(index), Some(layout)) = (&self.index, &plan.layout) {
+            masked = staged.remove_rows(context, plan, index, &resolution, &mut draft).await?;
             deletes = tables.deletes.stage(&[stage::delete_rows(layout, chunks, &resolution.remembered)?]).await?;
+            tables.deletes.announce(Delivery::of(deletes.clone()), tables.main.snapshot(), &mut draft)?;
         }
-        for (side, file) in
-            [(&tables.dead_letters, staged.dead_letters.iter().flatten().next()), (&tables.deletes, deletes.as_ref())]
-        {
-            file.map(|file| side.announce(file, tables.main.snapshot(), &mut draft)).transpose()?;
-        }
+        let counts =
+            Value::Object(Map::from_iter(tally.counts().map(|(outcome, count)| (outcome.to_string(), count.into()))));
+        draft.notes.insert(if batch.is_replay() { "replayed" } else { "outcomes" }.into(), counts);
+        draft.notes.insert("cost".into(), json!({"millis": millis(started.elapsed()), "bytes": staged.bytes()}));
         drop(writing);
 
         let committing = context.metrics.time(Stage::Commit);
@@ -229,15 +233,34 @@ impl Committer {
             return Ok(None);
         }
         drop(committing);
-        context.metrics.count(&tally);
+        if !batch.is_replay() {
+            context.metrics.count(&tally);
+        }
         context.metrics.late_records.inc_by(late);
         context.metrics.unknown_fields.inc_by(chunks.iter().map(|chunk| chunk.unknown_fields.count).sum());
         if let Some(index) = &mut self.index {
             let _indexing = context.metrics.time(Stage::Index);
-            index.adopt(resolution, Landed { files: &added.files, places: &added.places, masked, deletes })?;
+            index.adopt(
+                resolution,
+                Landed { files: &staged.added.files, places: &staged.added.places, masked, deletes },
+            )?;
             context.metrics.index_bytes.set(index.bytes() as i64);
         }
         Ok(Some(tally))
+    }
+
+    async fn add_rows(&self, chunks: &[Prepared], resolution: &mut Resolution, staged: &mut Staged) -> Result<()> {
+        let (context, plan) = (&*self.context, &*self.plan);
+        let Some(index) = self.index.as_ref().filter(|_| plan.layout.as_ref().is_some_and(|layout| layout.composes))
+        else {
+            return staged
+                .add_rows(context, plan, &chunks.iter().map(|chunk| &chunk.rows).collect_vec(), &resolution.keep)
+                .await;
+        };
+        let rows: Vec<Rows> = compose(context, plan, index, chunks, &resolution.recipes).await?;
+        index.note_composed(resolution, &rows.iter().filter_map(|rows| rows.keys.as_ref()).collect_vec());
+        staged.forget_rows_unless_made_of(std::mem::take(&mut resolution.recipes));
+        staged.add_rows(context, plan, &rows.iter().collect_vec(), &resolution.keep).await
     }
 
     async fn resolve(
@@ -246,41 +269,28 @@ impl Committer {
         chunks: &[Prepared],
         assigned: &BTreeSet<Partition>,
     ) -> Result<Resolution> {
-        let (Some(index), Some((rule, layout))) = (&mut self.index, &self.plan.keyed) else {
+        let (Some(index), Some(layout)) = (&mut self.index, &self.plan.layout) else {
             let mut resolution = Resolution::default();
             resolution.tally[strategy::Outcome::Inserted] =
-                chunks.iter().map(|chunk| chunk.rows.num_rows() as u64).sum();
+                chunks.iter().map(|chunk| chunk.rows.batch.num_rows() as u64).sum();
             return Ok(resolution);
         };
         let Context { host, metrics, .. } = &*self.context;
         let indexing = metrics.time(Stage::Index);
         index.follow(Origin::Rows, &mut tables.main).await?;
-        if *rule == Rule::Merge && layout.has_versions() {
+        if layout.needs_deletes() {
             tables.deletes.publish(&tables.main).await?;
             index.follow(Origin::Deletes, &mut tables.deletes.table).await?;
         }
+        let read = assigned.iter().chain(chunks.iter().map(|chunk| &chunk.span.partition));
         let need = Need {
-            keys: chunks.iter().filter_map(|chunk| chunk.keys.as_ref()).collect(),
-            partitions: chunks.iter().flat_map(|chunk| &chunk.groups).map(|(values, _)| values).collect(),
-            kafka_partitions: assigned
-                .iter()
-                .chain(chunks.iter().map(|chunk| &chunk.span.partition))
-                .map(|of| of.number)
-                .collect(),
+            keys: chunks.iter().filter_map(|chunk| chunk.rows.keys.as_ref()).collect(),
+            partitions: chunks.iter().flat_map(|chunk| &chunk.rows.groups).map(|(values, _)| values).collect(),
+            kafka_partitions: read.map(|partition| partition.number).collect(),
         };
         index.load(&need, [tables.main.store(), tables.deletes.table.store()]).await?;
         drop(indexing);
         let _resolving = metrics.time(Stage::Resolve);
-        host.block(|| index.resolve(*rule, &need.keys))
+        host.block(|| index.resolve(&need.keys))
     }
-}
-
-async fn stage_dead_letters(context: &Context, tables: &mut Tables, chunks: &[Prepared]) -> Result<Option<Arc<Add>>> {
-    let mut letters = chunks.iter().filter_map(|chunk| chunk.dead_letters.clone()).collect_vec();
-    let reread = |chunk: &Prepared| context.ledger.fact(tables.main.snapshot(), Fact::Reread, &chunk.span.partition);
-    if chunks.iter().any(|chunk| chunk.dead_letters.is_some() && Some(chunk.span.from) < reread(chunk)) {
-        tables.dead_letters.publish(&tables.main).await?;
-        letters = dead_letters::without_known(&letters, &tables.dead_letters.table).await?;
-    }
-    tables.dead_letters.stage(&letters).await
 }

@@ -10,6 +10,7 @@ use crate::source::{Cluster, Topics};
 use crate::table::Store;
 use crate::telemetry::Metrics;
 
+#[derive(Clone)]
 pub struct Context {
     pub config: PipelineConfig,
     pub ledger: Ledger,

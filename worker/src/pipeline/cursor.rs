@@ -17,6 +17,8 @@ pub struct Cursor {
     pub read: i64,
     /// Set once nothing more will be read under this lease.
     pub halt: Option<Halt>,
+    /// Records before this offset may be among the dead letters already.
+    pub reread: i64,
     caught_up_ms: i64,
     accepted: i64,
     tombstone_retention_ms: Option<i64>,
@@ -30,12 +32,22 @@ pub enum Halt {
 }
 
 impl Cursor {
-    pub fn new(lease: u64, position: Position, clearance: &Clearance, now_ms: i64) -> Self {
-        let Position { offset, caught_up_ms, accepted, .. } = position;
+    pub fn new(lease: u64, clearance: &Clearance, now_ms: i64) -> Self {
+        let Position { offset, caught_up_ms, accepted, reread, .. } = clearance.position;
         let tombstone_retention_ms = clearance.tombstone_retention.map(millis);
         let (committed, sent, batched, read) = (offset, offset, offset, offset);
-        let mut cursor =
-            Self { lease, committed, sent, batched, read, halt: None, caught_up_ms, accepted, tombstone_retention_ms };
+        let mut cursor = Self {
+            lease,
+            committed,
+            sent,
+            batched,
+            read,
+            halt: None,
+            reread,
+            caught_up_ms,
+            accepted,
+            tombstone_retention_ms,
+        };
         cursor.note_end(clearance.end, now_ms);
         cursor
     }
@@ -49,7 +61,10 @@ impl Cursor {
 
     /// An unread tombstone was written after the partition was last read to its end, and Kafka keeps it for the
     /// retention from then on. Where one has gone, it has left a gap.
-    pub fn may_lack_tombstones(&self, chunk: &Chunk, now_ms: i64) -> bool {
+    pub fn may_lack_tombstones(&mut self, chunk: &Chunk, now_ms: i64) -> bool {
+        // Nothing was unread until the very next record was written.
+        let next = chunk.records().next().filter(|record| record.offset == self.read);
+        self.caught_up_ms = self.caught_up_ms.max(next.and_then(|record| record.timestamp_ms).unwrap_or(0).min(now_ms));
         let is_overdue = self.tombstone_retention_ms.is_some_and(|retention| now_ms - self.caught_up_ms > retention);
         is_overdue && chunk.has_gaps_from(self.accepted)
     }

@@ -30,13 +30,14 @@ use crate::outbox::Tables;
 use crate::source::{GroupOrder, Membership, Offsets, Partition, ReadEvent, ReadOrder, Reader, Topics};
 use crate::telemetry::Stage;
 
-const CHUNK_RECORDS: usize = 8192;
 /// How often an idle pipeline looks for new topics and partitions, and for the commits of others.
 const LOOK_INTERVAL: Duration = Duration::from_secs(3);
 const MAX_UNKNOWN_FIELDS: usize = 100;
 
 pub enum End {
+    /// The goal has been reached.
     Done,
+    Interrupted,
     TableChanged,
 }
 
@@ -52,6 +53,7 @@ pub struct Ingest<'a> {
     cursors: BTreeMap<Partition, Cursor>,
     last_lease: u64,
     decoding: FuturesOrdered<BoxFuture<'static, Result<Prepared>>>,
+    chunks_at_once: usize,
     batch: Batch,
     /// When the batch is due, or else the next look around.
     due: Instant,
@@ -76,6 +78,7 @@ impl<'a> Ingest<'a> {
         membership: &'a mut Membership,
         goal: Option<&'a Offsets>,
     ) -> Result<Self> {
+        let (chunks_at_once, chunk_records) = plan.chunking(context);
         let plan = Arc::new(plan);
         let committer = Committer::new(context, &plan, tables);
         let (surveys, survey) = watch::channel(Survey::default());
@@ -83,7 +86,8 @@ impl<'a> Ingest<'a> {
         surveying.spawn(watch_ends(context.clone(), membership.assigned.clone(), surveys).in_current_span());
         membership.assigned.mark_changed();
         Ok(Self {
-            reader: context.cluster.reader(context.config.commit_max_rows.min(CHUNK_RECORDS))?,
+            reader: context.cluster.reader(chunk_records)?,
+            chunks_at_once,
             maintenance: Background::start(Maintenance::new(context.clone(), committer.tables())),
             context: context.clone(),
             plan,
@@ -114,13 +118,13 @@ impl<'a> Ingest<'a> {
                 && self.decoding.is_empty()
                 && self.cursors.values().all(|cursor| cursor.committed == cursor.batched)
             {
-                return Ok(End::Done);
+                return Ok(End::Interrupted);
             }
             if self.start_job(next_look) {
                 next_look = Instant::now() + LOOK_INTERVAL;
             }
             let wake = if self.batch.is_empty() { next_look } else { next_look.min(self.due) };
-            let is_reading = !self.leaving && self.decoding.len() < 2 * self.context.host.cores();
+            let is_reading = !self.leaving && self.decoding.len() < self.chunks_at_once;
             tokio::select! {
                 biased;
                 () = stop.cancelled(), if !self.leaving => self.leaving = true,
@@ -210,12 +214,10 @@ impl<'a> Ingest<'a> {
             }
         }
         for (partition, clearance) in cleared.into_iter().filter(|(partition, _)| self.assigned.contains(partition)) {
-            let position = positions[&partition];
+            let position = clearance.position;
             self.last_lease += 1;
-            self.cursors.insert(
-                partition.clone(),
-                Cursor::new(self.last_lease, position, &clearance, self.context.host.now_ms()),
-            );
+            self.cursors
+                .insert(partition.clone(), Cursor::new(self.last_lease, &clearance, self.context.host.now_ms()));
             landed.insert(partition.clone(), position.offset);
             let seek =
                 ReadOrder::Seek { partition, offset: position.offset, epoch: position.epoch, lease: self.last_lease };
@@ -288,11 +290,12 @@ impl<'a> Ingest<'a> {
                     return Err(stops::expired_tombstones(&context, &chunk.span.partition));
                 }
                 cursor.advance(&mut chunk);
+                let was_read_before = chunk.span.from < cursor.reread;
                 if chunk.span.to > chunk.span.from {
                     let (plan, metrics) = (self.plan.clone(), context.metrics.clone());
                     let work = move || {
                         let _decoding = metrics.time(Stage::Decode);
-                        prepare(&plan, chunk)
+                        prepare(&plan, chunk, was_read_before)
                     };
                     self.decoding.push_back(context.host.spawn(work).boxed());
                 }

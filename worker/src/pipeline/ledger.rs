@@ -5,14 +5,22 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::PipelineConfig;
-use crate::source::{Offsets, Partition};
+use crate::config::{PipelineConfig, to_ddl};
+use crate::source::{Epoch, Offsets, Partition, Topics};
 use crate::table::Snapshot;
 
 /// The fingerprint of the settings that decide results.
 pub const SETTINGS: &str = "lakeweir:settings";
-/// Raised whenever offsets are set by hand, so that running workers start over from them.
+/// Raised whenever offsets are set by hand or the whole table is refreshed, so that running workers start over.
 pub const GENERATION: &str = "lakeweir:generation";
+/// Followed by a [`logic`]. The value is 1 once a worker has used it, and 0 once a refresh has retired it.
+pub const LOGIC: &str = "lakeweir:logic/";
+/// For how many milliseconds workers are to hold their commits back, so that a refresh can draw level with them.
+pub const HOLD: &str = "lakeweir:hold";
+/// The version of the last refresh.
+pub const REFRESHED: &str = "lakeweir:refreshed";
+/// The number of commits that `replay` has made. It fences two replays from each other.
+pub const REPLAYS: &str = "lakeweir:replays";
 
 pub type Txns = BTreeMap<String, i64>;
 
@@ -22,8 +30,10 @@ pub type Txns = BTreeMap<String, i64>;
 pub enum Fact {
     /// The offset at which ingestion began.
     First,
-    /// The leader epoch of the record before the offset, or -1.
+    /// The leader epoch of the last record, or -1.
     Epoch,
+    /// How many offsets without a record lie between that one and the table's offset.
+    Gap,
     /// When the partition was last read to its end, in milliseconds.
     CaughtUp,
     /// Tombstones before this offset may have expired, and the user has accepted that.
@@ -38,12 +48,14 @@ pub enum Fact {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Position {
     pub offset: i64,
-    pub epoch: Option<i32>,
+    pub epoch: Option<Epoch>,
+    pub reread: i64,
     pub caught_up_ms: i64,
     pub accepted: i64,
 }
 
 /// Names the entries of one Kafka cluster.
+#[derive(Clone)]
 pub struct Ledger {
     pub cluster: String,
 }
@@ -62,6 +74,11 @@ impl Ledger {
         format!("lakeweir:topic-id/{}/{topic}", self.cluster)
     }
 
+    /// Its value is the number of partitions that the topic had when the table first knew it.
+    pub fn partitions_id(&self, topic: &str) -> String {
+        format!("lakeweir:partitions/{}/{topic}", self.cluster)
+    }
+
     /// It is there once `start` has been resolved for this name or pattern.
     pub fn started_id(&self, item: &str) -> String {
         format!("lakeweir:started/{}/{item}", self.cluster)
@@ -77,9 +94,12 @@ impl Ledger {
 
     pub fn position(&self, snapshot: &Snapshot, partition: &Partition) -> Option<Position> {
         let fact = |fact| self.fact(snapshot, fact, partition);
+        let offset = self.offset(snapshot, partition)?;
+        let number = fact(Fact::Epoch).and_then(|epoch| i32::try_from(epoch).ok()).filter(|epoch| *epoch >= 0);
         Some(Position {
-            offset: self.offset(snapshot, partition)?,
-            epoch: fact(Fact::Epoch).and_then(|epoch| i32::try_from(epoch).ok()).filter(|epoch| *epoch >= 0),
+            offset,
+            epoch: number.map(|number| Epoch { number, until: offset - fact(Fact::Gap).unwrap_or(0) }),
+            reread: fact(Fact::Reread).unwrap_or(0),
             caught_up_ms: fact(Fact::CaughtUp).unwrap_or(0),
             accepted: fact(Fact::Accepted).unwrap_or(0),
         })
@@ -93,12 +113,43 @@ impl Ledger {
         snapshot.txns_under(&format!("lakeweir/{}/", self.cluster)).filter_map(offset).collect()
     }
 
+    /// The table's offsets for these topics, also where it has them under another `kafka.name`.
+    pub fn offsets_of(&self, snapshot: &Snapshot, topics: &Topics) -> Offsets {
+        let mut offsets = Offsets::new();
+        for (name, topic) in topics {
+            let former =
+                topic.id.and_then(|id| self.other_cluster_with(snapshot, name, id)).map(|cluster| Self { cluster });
+            for ledger in former.iter().chain([self]) {
+                let partitions = (0..topic.partitions).map(|number| Partition::new(name, number));
+                offsets.extend(partitions.filter_map(|of| ledger.offset(snapshot, &of).map(|offset| (of, offset))));
+            }
+        }
+        offsets
+    }
+
+    pub fn is_recreated(&self, snapshot: &Snapshot, name: &str, topics: &Topics) -> bool {
+        snapshot
+            .txn(&self.topic_id(name))
+            .zip(topics.get(name).and_then(|topic| topic.id))
+            .is_some_and(|(then, now)| then != now)
+    }
+
     /// The name under which the table knows this very topic from another `kafka.name`.
     pub fn other_cluster_with(&self, snapshot: &Snapshot, topic: &str, id: i64) -> Option<String> {
         let known = snapshot.txns_under("lakeweir:topic-id/").filter(|(_, known)| *known == id);
         let mut clusters = known.filter_map(|(rest, _)| rest.strip_suffix(topic)?.strip_suffix('/'));
         clusters.find(|cluster| *cluster != self.cluster).map(String::from)
     }
+}
+
+/// Every offset of the table, whichever pipeline and cluster it belongs to.
+pub fn all_offsets(snapshot: &Snapshot) -> Vec<(Ledger, Partition, i64)> {
+    let clusters = snapshot.txns_under("lakeweir/").filter_map(|(id, _)| Some(id.split_once('/')?.0)).dedup();
+    let of_cluster = |cluster: &str| {
+        let ledger = Ledger { cluster: cluster.into() };
+        ledger.offsets(snapshot).into_iter().map(move |(partition, offset)| (ledger.clone(), partition, offset))
+    };
+    clusters.flat_map(of_cluster).collect()
 }
 
 pub fn has_offsets(snapshot: &Snapshot) -> bool {
@@ -112,6 +163,24 @@ pub fn fingerprint(config: &PipelineConfig) -> i64 {
     (xxh3_64(format!("{}\n{key}\n{order}", config.strategy).as_bytes()) >> 1).cast_signed()
 }
 
+/// The id of all the settings that shape a row. Workers may differ in them, until a refresh settles on one.
+pub fn logic(config: &PipelineConfig) -> String {
+    let settings = serde_json::json!([
+        fingerprint(config),
+        config.schema.as_ref().map(to_ddl),
+        config.transform.as_ref().map(|sql| sql.split_whitespace().join(" ")),
+        config.delete_when,
+        config.on_delete.to_string(),
+        [&config.partition_by, &config.row_key, &config.merge_exclude_columns],
+        config.merge_update_columns,
+        config.event_time,
+        config.lookback.map(|lookback| lookback.as_secs_f64()),
+        config.epoch_unit.all.map(|unit| unit.to_string()),
+        config.epoch_unit.by_column.iter().map(|(column, unit)| format!("{column} {unit}")).collect_vec(),
+    ]);
+    format!("{LOGIC}{:016x}", xxh3_64(settings.to_string().as_bytes()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -123,8 +192,11 @@ mod tests {
         assert_eq!(ledger.offset_id(&partition), "lakeweir/eu/orders/3");
         assert_eq!(ledger.topic_id("orders"), "lakeweir:topic-id/eu/orders");
         assert_eq!(ledger.started_id("^o"), "lakeweir:started/eu/^o");
-        let facts = [Fact::First, Fact::Epoch, Fact::CaughtUp, Fact::Accepted, Fact::Watermark, Fact::Reread];
-        for (fact, name) in facts.into_iter().zip(["first", "epoch", "caught-up", "accepted", "watermark", "reread"]) {
+        let facts =
+            [Fact::First, Fact::Epoch, Fact::CaughtUp, Fact::Accepted, Fact::Watermark, Fact::Reread, Fact::Gap];
+        for (fact, name) in
+            facts.into_iter().zip(["first", "epoch", "caught-up", "accepted", "watermark", "reread", "gap"])
+        {
             assert_eq!(ledger.fact_id(fact, &partition), format!("lakeweir:{name}/eu/orders/3"));
         }
     }

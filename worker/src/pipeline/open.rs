@@ -2,21 +2,23 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use arrow::datatypes::Fields;
 use itertools::Itertools;
 use tracing::{info, warn};
 
+use super::binding::{Source, strategy_columns};
 use super::claim::{claim, first_offsets};
 use super::columns::KafkaColumn;
-use super::plan::{Plan, Source};
+use super::input::Input;
+use super::plan::Plan;
 use super::shape::shape;
 use super::{Context, sample, stops};
 use crate::config::{PipelineConfig, to_ddl};
 use crate::host::Host;
 use crate::outbox::Tables;
 use crate::source::Offsets;
-use crate::table::{Outcome, Snapshot, Table};
+use crate::table::{Draft, Outcome, Snapshot, Table};
 use crate::telemetry::State;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
@@ -24,36 +26,32 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 /// Finds the faults that show without a connection.
 pub fn check(config: &PipelineConfig, host: &Host) -> Result<()> {
     let Some(message) = &config.schema else { return Ok(()) };
-    let (_, definition) = shape(config, message, &Snapshot::absent(), host)?;
-    Plan::new(config, message, definition, 0).map(drop)
+    let input = Input::new(config, message.clone())?;
+    // An existing table may have columns that the pipeline does not fill, and that an update is to leave.
+    let config = &PipelineConfig { merge_exclude_columns: Vec::new(), ..config.clone() };
+    Plan::new(config, &input, shape(config, &input, &Snapshot::absent(), host)?.1, 0).map(drop)
 }
 
-/// None where `until_end` finds neither a schema nor a record.
-pub async fn open(context: &Context, until_end: bool) -> Result<Option<(Plan, Tables)>> {
-    let Context { config, host, .. } = context;
+/// None where `until_end` finds neither a schema nor a record. `id` is that of the table which this process has had
+/// open before.
+pub async fn open(context: &Context, until_end: bool, id: Option<&str>) -> Result<Option<(Plan, Tables)>> {
+    let Context { config, .. } = context;
     context.table.check_conditional_puts().await?;
     context.state.check_conditional_puts().await?;
     let mut tables = Tables::open(&context.table, &context.state).await?;
     let (mut resolved, mut attempt) = (None, 0);
     loop {
-        let message = match &config.schema {
-            Some(schema) => Some(schema.clone()),
-            None => stored_or_inferred(context, &tables.main, &mut resolved).await?,
-        };
-        match message {
-            Some(message) => {
-                let snapshot = tables.main.snapshot();
-                let shaped = shape(config, &message, snapshot, host);
-                let (mut draft, definition) = shaped.with_context(|| format!("cannot write to {}", config.table))?;
-                let plan = Plan::new(config, &message, definition, host.random())?;
-                stops::check_table(context, &tables)?;
-                let topics = context.cluster.topics(&config.topics).await?;
-                draft.txns = claim(context, snapshot, &topics, resolved.as_ref()).await?;
+        if id.is_some_and(|id| id != tables.main.snapshot().metadata.id) {
+            return Err(stops::dropped(context));
+        }
+        match input(context, &tables.main, &mut resolved).await? {
+            Some(input) => {
+                let (plan, draft) = plan(context, &tables, &input, resolved.as_ref()).await?;
                 if draft.is_empty() {
-                    warn_of_unfilled_columns(&plan);
+                    warn_of_what_is_ignored(config, &plan, tables.main.snapshot());
                     return Ok(Some((plan, tables)));
                 }
-                let creates = !snapshot.exists();
+                let creates = !tables.main.snapshot().exists();
                 match tables.main.commit(draft).await? {
                     Outcome::Landed if creates => info!("created {}", config.table),
                     Outcome::Landed => {}
@@ -76,18 +74,54 @@ pub async fn open(context: &Context, until_end: bool) -> Result<Option<(Plan, Ta
     }
 }
 
+/// Gives the plan and the commit that must come first, or else the reason for which the pipeline stops.
+pub async fn plan(
+    context: &Context,
+    tables: &Tables,
+    input: &Input,
+    resolved: Option<&Offsets>,
+) -> Result<(Plan, Draft)> {
+    let (Context { config, host, .. }, snapshot) = (context, tables.main.snapshot());
+    stops::check_table(context, tables)?;
+    let (mut draft, definition) =
+        shape(config, input, snapshot, host).with_context(|| format!("cannot write to {}", config.table))?;
+    let plan = Plan::new(config, input, definition, host.random())?;
+    draft.txns = claim(context, snapshot, &context.cluster.topics(&config.topics).await?, resolved).await?;
+    Ok((plan, draft))
+}
+
+/// The input of a table that exists.
+pub async fn existing_input(context: &Context, table: &Table) -> Result<Input> {
+    ensure!(table.snapshot().exists(), "{} does not exist yet; `lakeweir run` creates it", context.config.table);
+    input(context, table, &mut None).await?.context("there is no `schema`, and no record to infer one from")
+}
+
+async fn input(context: &Context, table: &Table, resolved: &mut Option<Offsets>) -> Result<Option<Input>> {
+    let message = match &context.config.schema {
+        Some(schema) => Some(schema.clone()),
+        None => stored_or_inferred(context, table, resolved).await?,
+    };
+    message.map(|message| Input::new(&context.config, message)).transpose()
+}
+
 async fn stored_or_inferred(
     context: &Context,
     table: &Table,
     resolved: &mut Option<Offsets>,
 ) -> Result<Option<Fields>> {
-    if table.snapshot().exists() {
+    // The columns of a table tell nothing of the messages that were transformed into them.
+    if table.snapshot().exists() && context.config.transform.is_none() {
         let fields = table.definition()?.fields;
-        return Ok(Some(fields.iter().filter(|field| KafkaColumn::named(field.name()).is_none()).cloned().collect()));
+        let added = strategy_columns(&context.config, &fields)?;
+        let is_added =
+            |name: &String| KafkaColumn::named(name).is_some() || added.iter().any(|field| field.name() == name);
+        return Ok(Some(fields.iter().filter(|field| !is_added(field.name())).cloned().collect()));
     }
     let topics = context.cluster.topics(&context.config.topics).await?;
     let starts = first_offsets(context, table.snapshot(), &topics, resolved.as_ref()).await?;
-    let fields = sample::infer(context, &starts).await?;
+    let mut from = context.ledger.offsets_of(table.snapshot(), &topics);
+    from.extend(starts.clone());
+    let fields = sample::infer(context, &from).await?;
     match &fields {
         Some(fields) => info!("inferred from the records at hand; to pin it, set schema = {:?}", to_ddl(fields)),
         None if resolved.is_none() => {
@@ -99,16 +133,20 @@ async fn stored_or_inferred(
     Ok(fields)
 }
 
-fn warn_of_unfilled_columns(plan: &Plan) {
-    let unfilled = plan
-        .sources
-        .iter()
-        .positions(|source| *source == Source::Nothing)
-        .map(|column| plan.name_of(column))
-        .collect_vec();
+fn warn_of_what_is_ignored(config: &PipelineConfig, plan: &Plan, snapshot: &Snapshot) {
+    let unfilled = plan.sources.iter().positions(|source| *source == Source::Nothing);
+    let unfilled =
+        unfilled.filter(|column| !plan.kept.contains(column)).map(|column| plan.name_of(column)).collect_vec();
     if !unfilled.is_empty() {
+        let setting = plan.input.setting();
         warn!(
-            "`schema` lacks the table's columns {unfilled:?}, so they are null in every row that is added or updated"
+            "`{setting}` lacks the table's columns {unfilled:?}, so they are null in every row that is added or updated"
+        );
+    }
+    for (key, _) in config.table_properties.iter().filter(|(key, value)| snapshot.metadata.property(key) != Some(value))
+    {
+        warn!(
+            "the table has another {key}, and table_properties is only for a new one; use ALTER TABLE or `lakeweir refresh`"
         );
     }
 }

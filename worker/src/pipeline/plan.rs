@@ -1,32 +1,34 @@
 //! The configuration, bound to the columns of one table.
 
 use anyhow::{Context as _, Result, bail};
-use arrow::datatypes::{DataType, FieldRef, Fields};
+use arrow::datatypes::{FieldRef, Fields};
 use itertools::Itertools;
 
+use super::binding::{Binding, Source};
 use super::columns::KafkaColumn;
-use super::ledger;
-use crate::config::{ConfigError, EpochUnits, OnError, PipelineConfig, Strategy, UpdateMode, nearest, type_to_ddl};
+use super::input::Input;
+use super::{Context, ledger};
+use crate::config::{EpochUnits, OnDelete, OnError, PipelineConfig, Strategy, UpdateMode};
 use crate::decode::JsonDecoder;
-use crate::index::{Layout, Rule, can_compare};
-use crate::table::{Definition, find};
+use crate::index::Layout;
+use crate::strategy::Rule;
+use crate::table::{Definition, features, find};
 use crate::transform::Predicate;
 
-/// What fills a column of the table.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Source {
-    Message(usize),
-    Kafka(KafkaColumn),
-    Nothing,
-}
+const CHUNK_RECORDS: usize = 8192;
+/// About the most that a chunk's messages take.
+const CHUNK_BYTES: usize = 2 << 20;
 
 /// Columns are named by their position in the table.
 pub struct Plan {
     pub definition: Definition,
-    /// The message's fields, each with the type of its column.
+    pub input: Input,
+    /// The message's fields as they are decoded: without a `transform`, each has the type of its column.
     pub message: Fields,
     pub epoch_unit: EpochUnits,
     pub sources: Vec<Source>,
+    /// The columns that an update leaves as they are.
+    pub kept: Vec<usize>,
     pub partition_by: Vec<usize>,
     pub not_null: Vec<usize>,
     /// `order_by` and `event_time`, which only a delete may leave null.
@@ -35,8 +37,12 @@ pub struct Plan {
     /// In microseconds.
     pub lookback: Option<u64>,
     /// None under `append`.
-    pub keyed: Option<(Rule, Layout)>,
+    pub layout: Option<Layout>,
+    /// Whether a delete does anything.
+    pub deletes: bool,
     pub delete_when: Option<Predicate>,
+    /// Whether a key may be null throughout, as a table partition may.
+    pub takes_null_keys: bool,
     /// Each with its name and its SQL.
     pub constraints: Vec<(String, Predicate)>,
     pub on_error: OnError,
@@ -44,73 +50,49 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `definition` has a column for each field of `message`.
-    pub fn new(config: &PipelineConfig, message: &Fields, definition: Definition, seed: u64) -> Result<Self> {
-        let fields = &definition.fields;
-        let sources: Vec<_> = fields.iter().map(|field| source_of(field, message)).try_collect()?;
-        let columns = Columns { config, fields, sources: &sources };
-        let order_by = columns.comparable("order_by", &config.order_by)?;
-        let event_time = columns.event_time()?;
+    /// `definition` has a column for each field of `input`.
+    pub fn new(config: &PipelineConfig, input: &Input, definition: Definition, seed: u64) -> Result<Self> {
+        let (fields, strategy) = (&definition.fields, config.strategy);
+        if strategy.replaces_rows() && definition.append_only {
+            bail!("the table is append-only (delta.appendOnly), so `{strategy}` cannot update it");
+        }
+        let binding = Binding::new(config, input, fields)?;
+        let event_time = binding.event_time()?;
         let lookback = config.lookback.map(|lookback| u64::try_from(lookback.as_micros()).unwrap_or(u64::MAX));
         let partition_by = definition.partition_by.iter().filter_map(|name| find(fields, name)).collect_vec();
-
-        let keyed = match config.strategy {
-            Strategy::Append => None,
-            Strategy::Dedup if lookback.is_none() => Some((Rule::Dedup, Vec::new())),
-            Strategy::Dedup => Some((
-                Rule::Dedup,
-                vec![event_time.map_or_else(|| columns.kafka("lookback", KafkaColumn::Timestamp), Ok)?],
-            )),
-            Strategy::Merge if definition.append_only => {
-                bail!("the table is append-only (delta.appendOnly), so `merge` cannot update it")
-            }
-            Strategy::Merge => Some((Rule::Merge, order_by.clone())),
-        };
-        let mut key = columns.comparable("unique_key", &config.unique_key)?;
-        key.sort_by_key(|&column| fields[column].name().to_lowercase());
-        let kafka_partition =
-            config.keys_stay_in_partition.then(|| columns.kafka("keys_stay_in_partition", KafkaColumn::Partition));
-        let kafka_partition = kafka_partition.transpose()?;
-        let keyed = keyed.map(|(rule, version)| {
-            // Two floats may be one key and still name two table partitions.
-            let narrows = |column: &usize| key.contains(column) && !fields[*column].data_type().is_floating();
-            let partition_key = partition_by.iter().copied().filter(narrows).collect();
-            let (rows, settings) = (definition.rows.clone(), ledger::fingerprint(config));
-            let lookback = lookback.filter(|_| rule == Rule::Dedup);
-            (rule, Layout { rows, key, version, partition_key, lookback, kafka_partition, settings, seed })
-        });
-        let versions = keyed.iter().flat_map(|(_, layout)| &layout.version).copied();
+        let layout = layout(config, &binding, &definition, &partition_by, lookback, seed)?;
+        let required = layout.iter().flat_map(|layout| layout.version.clone()).chain(event_time).unique().collect_vec();
+        let kept = binding.kept(layout.as_ref().map_or(&[], |layout| &layout.key), &required)?;
 
         let is_not_null = |(field, source): (&FieldRef, &Source)| {
-            !field.is_nullable() || matches!(source, Source::Message(at) if !message[*at].is_nullable())
+            !field.is_nullable() || matches!(source, Source::Record(at) if !input.fields()[*at].is_nullable())
         };
         let typed = |field: &FieldRef| find(fields, field.name()).map(|column| fields[column].clone());
-        let not_null = fields.iter().zip(&sources).positions(is_not_null).collect();
-        let message: Fields = message.iter().filter_map(typed).collect();
-        JsonDecoder::new(&message, &config.epoch_unit, 0).context("a column has a type that JSON cannot fill")?;
-        let constraint = |(name, sql): &(String, String)| {
-            let predicate = Predicate::new(sql, &definition.rows);
-            anyhow::Ok((
-                format!("{name} ({sql})"),
-                predicate.with_context(|| format!("cannot enforce the table's constraint {name}"))?,
-            ))
+        let message = match input.transform {
+            Some(_) => input.message.clone(),
+            None => input.message.iter().filter_map(typed).collect(),
         };
+        JsonDecoder::new(&message, &config.epoch_unit, 0).context("a column has a type that JSON cannot fill")?;
         let delete_when = config.delete_when.as_ref().map(|sql| Predicate::new(sql, &definition.rows));
         let uses_vectors = definition.deletion_vectors && config.update_mode != Some(UpdateMode::Rewrite);
         Ok(Self {
+            input: input.clone(),
             message,
             epoch_unit: config.epoch_unit.clone(),
             partition_by,
-            not_null,
-            required: versions.chain(event_time).unique().collect(),
+            not_null: fields.iter().zip(&binding.sources).positions(is_not_null).collect(),
+            required,
             event_time,
             lookback,
-            keyed,
+            layout: layout.map(|layout| Layout { composes: layout.composes || !kept.is_empty(), ..layout }),
+            deletes: strategy.takes_deletes() && config.on_delete != OnDelete::Ignore,
             delete_when: delete_when.transpose().map_err(|error| config.fault("delete_when", error))?,
-            constraints: definition.constraints.iter().map(constraint).try_collect()?,
+            takes_null_keys: strategy == Strategy::InsertOverwrite,
+            constraints: constraints(&definition, &binding.sources, &kept)?,
             on_error: config.on_error,
             update_mode: if uses_vectors { UpdateMode::DeletionVectors } else { UpdateMode::Rewrite },
-            sources,
+            kept,
+            sources: binding.sources,
             definition,
         })
     }
@@ -120,74 +102,84 @@ impl Plan {
     }
 
     pub fn key(&self) -> &[usize] {
-        self.keyed.as_ref().map_or(&[], |(_, layout)| &layout.key)
+        self.layout.as_ref().map_or(&[], |layout| &layout.key)
+    }
+
+    pub fn fills(&self, column: usize) -> bool {
+        self.sources[column] != Source::Nothing
+    }
+
+    pub fn kafka_column(&self, column: KafkaColumn) -> Option<usize> {
+        self.sources.iter().position(|source| *source == Source::Kafka(column))
+    }
+
+    /// How many chunks to decode at once, and the most records in each, so that together they take about one batch.
+    pub fn chunking(&self, context: &Context) -> (usize, usize) {
+        let at_once = (context.budget.batch / CHUNK_BYTES).clamp(2, 2 * context.host.cores());
+        let fields = features::nested(&self.definition.fields).into_iter().chain(features::nested(&self.message));
+        // A null takes as much room as a number does.
+        let row_bytes: usize = fields.map(|field| field.data_type().primitive_width().unwrap_or(4)).sum();
+        let records = (context.budget.batch / at_once / row_bytes).clamp(64, CHUNK_RECORDS);
+        (at_once, records.min(context.config.commit_max_rows))
     }
 }
 
-/// The column that the setting `key` names.
-pub fn column_of(config: &PipelineConfig, key: &str, name: &str, fields: &Fields) -> Result<usize, ConfigError> {
-    find(fields, name).ok_or_else(|| {
-        let names = || fields.iter().map(|field| field.name().as_str());
-        let fix = nearest(name, names())
-            .map_or_else(|| format!("there are {}", names().join(", ")), |meant| format!("did you mean `{meant}`?"));
-        config.fault(key, format!("`{name}` is not a column; {fix}"))
-    })
-}
-
-fn source_of(field: &FieldRef, message: &Fields) -> Result<Source> {
-    let name = field.name();
-    Ok(match (find(message, name), KafkaColumn::named(name)) {
-        (Some(at), _) => Source::Message(at),
-        (None, Some(column)) if column.field().data_type() == field.data_type() => Source::Kafka(column),
-        (None, Some(column)) => {
-            bail!("the table's column {name} must be {}; rename it", type_to_ddl(column.field().data_type()))
+fn layout(
+    config: &PipelineConfig,
+    binding: &Binding,
+    definition: &Definition,
+    partition_by: &[usize],
+    lookback: Option<u64>,
+    seed: u64,
+) -> Result<Option<Layout>> {
+    let (fields, marks) = (&definition.fields, config.on_delete == OnDelete::Mark);
+    let order_by = binding.comparable("order_by", &config.order_by)?;
+    let (rule, version) = match config.strategy {
+        Strategy::Append => return Ok(None),
+        Strategy::Dedup if lookback.is_none() => (Rule::Dedup, Vec::new()),
+        Strategy::Dedup => {
+            let time = binding.event_time()?.map_or_else(|| binding.kafka("lookback", KafkaColumn::Timestamp), Ok)?;
+            (Rule::Dedup, vec![time])
         }
-        (None, None) if field.is_nullable() => Source::Nothing,
-        (None, None) => bail!("the table's column {name} is NOT NULL, and nothing fills it; add it to `schema`"),
-    })
+        Strategy::Merge => (Rule::Merge { marks }, order_by),
+        Strategy::DeleteInsert | Strategy::InsertOverwrite => (Rule::Group, order_by),
+        Strategy::Snapshot => (Rule::Snapshot, order_by),
+    };
+    let mut key = binding.comparable(config.key().0, config.key().1)?;
+    key.sort_by_key(|&column| fields[column].name().to_lowercase());
+    // Two floats may be one key and still name two table partitions.
+    let narrows = |column: &usize| key.contains(column) && !fields[*column].data_type().is_floating();
+    let kafka_partition =
+        config.keys_stay_in_partition.then(|| binding.kafka("keys_stay_in_partition", KafkaColumn::Partition));
+    Ok(Some(Layout {
+        rule,
+        rows: definition.rows.clone(),
+        version,
+        row_key: binding.comparable("row_key", &config.row_key)?,
+        valid_to: binding.sources.iter().position(|source| *source == Source::ValidTo),
+        position: None,
+        partition_key: partition_by.iter().copied().filter(narrows).collect(),
+        key,
+        lookback: lookback.filter(|_| rule == Rule::Dedup),
+        kafka_partition: kafka_partition.transpose()?,
+        composes: marks || rule == Rule::Snapshot,
+        settings: ledger::fingerprint(config),
+        seed,
+    }))
 }
 
-struct Columns<'a> {
-    config: &'a PipelineConfig,
-    fields: &'a Fields,
-    sources: &'a [Source],
-}
-
-impl Columns<'_> {
-    fn typed(
-        &self,
-        key: &str,
-        name: &str,
-        fits: impl Fn(&DataType) -> bool,
-        wanted: &str,
-    ) -> Result<usize, ConfigError> {
-        let column = column_of(self.config, key, name, self.fields)?;
-        let data_type = self.fields[column].data_type();
-        if self.sources[column] == Source::Nothing {
-            return Err(self.config.fault(key, format!("nothing fills `{name}`; add it to `schema`")));
+/// Each record is checked by itself, which says nothing of a row that is made from two.
+fn constraints(definition: &Definition, sources: &[Source], kept: &[usize]) -> Result<Vec<(String, Predicate)>> {
+    let plan = |(name, sql): &(String, String)| {
+        let unfit = || format!("cannot enforce the table's constraint {name}");
+        let predicate = Predicate::new(sql, &definition.rows).with_context(unfit)?;
+        let is_stamped = |&column: &usize| matches!(sources[column], Source::ValidTo | Source::Deleted);
+        if predicate.columns().iter().any(is_stamped)
+            || !predicate.columns().iter().map(|at| kept.contains(at)).all_equal()
+        {
+            bail!("{}: its columns can come from different records; drop it", unfit());
         }
-        if !fits(data_type) {
-            return Err(self.config.fault(key, format!("`{name}` is {}; name {wanted}", type_to_ddl(data_type))));
-        }
-        Ok(column)
-    }
-
-    fn comparable(&self, key: &str, names: &[String]) -> Result<Vec<usize>, ConfigError> {
-        names.iter().map(|name| self.typed(key, name, can_compare, "a column that holds one value")).collect()
-    }
-
-    fn event_time(&self) -> Result<Option<usize>, ConfigError> {
-        let is_timestamp = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
-        self.config
-            .event_time
-            .as_ref()
-            .map(|name| self.typed("event_time", name, is_timestamp, "a TIMESTAMP column"))
-            .transpose()
-    }
-
-    fn kafka(&self, key: &str, column: KafkaColumn) -> Result<usize, ConfigError> {
-        let lacking =
-            || self.config.fault(key, format!("needs the column {}, which the table lacks; add it", column.name()));
-        find(self.fields, column.name()).ok_or_else(lacking)
-    }
+        Ok((format!("{name} ({sql})"), predicate))
+    };
+    definition.constraints.iter().map(plan).collect()
 }

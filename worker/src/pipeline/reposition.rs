@@ -1,9 +1,11 @@
 //! Sets a table's offsets by hand, which is also how each stop is lifted.
 
 use anyhow::{Context as _, Result, bail, ensure};
+use itertools::Itertools;
 
 use super::claim::{begin_at, first_offsets, identities};
-use super::ledger::{self, Fact, GENERATION, SETTINGS, Txns};
+use super::input::Input;
+use super::ledger::{self, Fact, GENERATION, Ledger, SETTINGS, Txns};
 use super::shape::shape;
 use super::{Context, stops};
 use crate::config::Start;
@@ -24,11 +26,14 @@ pub enum Target {
 pub struct Reposition {
     tables: Tables,
     topics: Topics,
+    pub before: Offsets,
     /// The new offset of every partition of the topics.
     pub offsets: Offsets,
     /// The partitions whose offsets were asked for, as opposed to kept.
     chosen: Offsets,
     ends: Offsets,
+    /// The offsets of the table's other pipelines that go back too.
+    others: Vec<(Ledger, Partition, i64)>,
     /// What the command would accept, beside the offsets.
     pub accepts: Vec<String>,
     upheaval: Option<Upheaval>,
@@ -45,10 +50,21 @@ impl Reposition {
         );
         let topics = cluster.topics(&config.topics).await?;
         let partitions = partitions_of(&topics);
+        let is_others = |(of, partition, _): &(Ledger, Partition, i64)| {
+            of.cluster != ledger.cluster || !topics.contains_key(&*partition.topic)
+        };
+        let mut others = Vec::new();
         let chosen = match target {
             Target::To(start) => cluster.offsets(&partitions, start).await?,
             Target::Exactly(offsets) => offsets,
-            Target::AsOf(version) => offsets_as_of(context, snapshot, version, &partitions).await?,
+            Target::AsOf(version) => {
+                let ours;
+                (others, ours) = offsets_as_of(context, snapshot, version).await?.into_iter().partition(is_others);
+                ours.into_iter()
+                    .map(|(_, partition, offset)| (partition, offset))
+                    .filter(|(of, _)| partitions.contains(of))
+                    .collect()
+            }
             Target::Keep => Offsets::new(),
         };
         let (firsts, ends) =
@@ -68,9 +84,8 @@ impl Reposition {
             return Err(stops::rows_without_offsets(context));
         }
         let mut offsets = first_offsets(context, snapshot, &topics, None).await?;
-        offsets.extend(
-            partitions.iter().filter_map(|partition| Some((partition.clone(), ledger.offset(snapshot, partition)?))),
-        );
+        let before = ledger.offsets_of(snapshot, &topics);
+        offsets.extend(before.clone());
         offsets.extend(chosen.clone());
 
         let mut accepts = Vec::new();
@@ -81,16 +96,18 @@ impl Reposition {
                 "The new strategy, unique_key and order_by hold from here on. Remembered deletes are forgotten.".into(),
             );
         }
-        let foreign =
-            [&tables.dead_letters, &tables.deletes].into_iter().filter(|side| side.check_owner(snapshot).is_err());
-        accepts.extend(
-            foreign.map(|side| format!("{} belongs to another table, and is emptied.", side.table.store().url())),
-        );
-        Ok(Self { tables, topics, offsets, chosen, ends, accepts, upheaval })
-    }
-
-    pub fn snapshot(&self) -> &Snapshot {
-        self.tables.main.snapshot()
+        let other_topics =
+            ledger::all_offsets(snapshot).into_iter().filter(is_others).map(|(_, of, _)| of.topic).unique().join(", ");
+        if !others.is_empty() {
+            accepts.push(format!("The offsets of the table's other topics go back too: {other_topics}."));
+        } else if upheaval.is_some() && !other_topics.is_empty() {
+            accepts.push(format!("This also lifts the stop for {other_topics}, whose offsets stay: set those too."));
+        }
+        for fault in [&tables.dead_letters, &tables.deletes].into_iter().filter_map(|side| side.check(snapshot).err()) {
+            let fate = if matches!(fault, StateFault::Foreign(_)) { "It is emptied" } else { "Its rows are kept" };
+            accepts.push(format!("{fault}. {fate}."));
+        }
+        Ok(Self { tables, topics, before, offsets, chosen, ends, others, accepts, upheaval })
     }
 
     /// Running workers drop what they have read, and go on from the new offsets.
@@ -104,7 +121,9 @@ impl Reposition {
             );
             let snapshot = self.tables.main.snapshot();
             let draft = match &context.config.schema {
-                Some(schema) if !snapshot.exists() => shape(&context.config, schema, snapshot, &context.host)?.0,
+                Some(schema) if !snapshot.exists() => {
+                    shape(&context.config, &Input::new(&context.config, schema.clone())?, snapshot, &context.host)?.0
+                }
                 _ => self.tables.main.definition().map(|_| Draft::new("SET OFFSETS"))?,
             };
             let txns = self.txns(context, snapshot);
@@ -116,7 +135,7 @@ impl Reposition {
         let Tables { main, dead_letters, deletes } = &mut self.tables;
         for side in [dead_letters, deletes] {
             let published = async {
-                side.check_owner(main.snapshot())?;
+                side.check(main.snapshot())?;
                 side.publish(main).await
             };
             match published.await {
@@ -135,51 +154,74 @@ impl Reposition {
                 || (0..partitions).all(|number| self.chosen.contains_key(&Partition::new(name, number)))
         };
         let settled = self.topics.iter().filter(|(name, topic)| is_settled(name, topic.partitions));
-        let mut txns = identities(context, &settled.map(|(name, topic)| (name.clone(), *topic)).collect());
+        let mut txns = identities(context, snapshot, &settled.map(|(name, topic)| (name.clone(), *topic)).collect());
         txns.insert(GENERATION.into(), snapshot.txn(GENERATION).unwrap_or(0) + 1);
+        for (ledger, partition, offset) in &self.others {
+            txns.extend(move_to(ledger, snapshot, partition, *offset));
+        }
+        let letters_are_ahead = matches!(self.tables.dead_letters.check(snapshot), Err(StateFault::Ahead(_)));
         for (partition, &offset) in &self.offsets {
-            let mut facts = vec![
-                (Fact::CaughtUp, context.host.now_ms()),
-                (Fact::Accepted, self.ends.get(partition).copied().unwrap_or(0)),
-            ];
-            let stored = |fact| ledger.fact(snapshot, fact, partition);
             match ledger.offset(snapshot, partition) {
                 None => txns.extend(begin_at(context, partition, offset)),
-                Some(before) if self.chosen.contains_key(partition) => {
-                    txns.insert(ledger.offset_id(partition), offset);
-                    let (first, reread) = (stored(Fact::First).unwrap_or(offset), stored(Fact::Reread).unwrap_or(0));
-                    facts.extend([
-                        (Fact::Epoch, -1),
-                        (Fact::First, first.min(offset)),
-                        (Fact::Reread, reread.max(before)),
-                    ]);
+                Some(_) if self.chosen.contains_key(partition) => {
+                    txns.extend(move_to(ledger, snapshot, partition, offset))
                 }
                 Some(_) => {}
             }
-            txns.extend(facts.into_iter().map(|(fact, value)| (ledger.fact_id(fact, partition), value)));
+            let end = self.ends.get(partition).copied().unwrap_or(0);
+            let facts = [(Fact::CaughtUp, context.host.now_ms()), (Fact::Accepted, end)];
+            let facts = facts.into_iter().chain(letters_are_ahead.then_some((Fact::Reread, end)));
+            txns.extend(facts.map(|(fact, value)| (ledger.fact_id(fact, partition), value)));
         }
-        // Partitions that a new topic lacks must be read from their beginning if it gains them.
-        for gone in ledger.offsets(snapshot).keys().filter(|partition| !self.offsets.contains_key(partition)) {
-            if txns.contains_key(&ledger.topic_id(&gone.topic)) {
-                txns.extend([(ledger.offset_id(gone), 0), (ledger.fact_id(Fact::Epoch, gone), -1)]);
-            }
-        }
+        forget_gone_partitions(ledger, snapshot, &self.offsets, &mut txns);
         txns
     }
 }
 
-/// A partition that the table did not know then goes back to where its ingestion began.
+pub fn move_to(ledger: &Ledger, snapshot: &Snapshot, partition: &Partition, offset: i64) -> Txns {
+    let stored = |fact| ledger.fact(snapshot, fact, partition);
+    let read_before = stored(Fact::Reread).max(ledger.offset(snapshot, partition)).unwrap_or(0);
+    let facts = [
+        (Fact::Epoch, -1),
+        (Fact::First, stored(Fact::First).unwrap_or(offset).min(offset)),
+        (Fact::Reread, read_before),
+    ];
+    let facts = facts.map(|(fact, value)| (ledger.fact_id(fact, partition), value));
+    facts.into_iter().chain([(ledger.offset_id(partition), offset)]).collect()
+}
+
+/// Partitions that a new topic lacks must be read from their beginning if it gains them.
+pub fn forget_gone_partitions(ledger: &Ledger, snapshot: &Snapshot, present: &Offsets, txns: &mut Txns) {
+    for gone in ledger.offsets(snapshot).keys().filter(|partition| !present.contains_key(partition)) {
+        if txns.contains_key(&ledger.topic_id(&gone.topic)) {
+            txns.extend([(ledger.offset_id(gone), 0), (ledger.fact_id(Fact::Epoch, gone), -1)]);
+        }
+    }
+}
+
+/// The offsets that go with the rows of a version. A partition that the table did not know then goes back to where
+/// its ingestion began.
 async fn offsets_as_of(
     context: &Context,
     now: &Snapshot,
-    version: Version,
-    partitions: &[Partition],
-) -> Result<Offsets> {
+    mut version: Version,
+) -> Result<Vec<(Ledger, Partition, i64)>> {
     if !(0..=now.version).contains(&version) {
         bail!("the table has no version {version}; its newest is {}", now.version);
     }
-    let then = log::load(&context.table, Load { version: Some(version), tombstones: false }).await?.snapshot;
-    let offset =
-        |partition| context.ledger.offset(&then, partition).or(context.ledger.fact(now, Fact::First, partition));
-    Ok(partitions.iter().filter_map(|partition| Some((partition.clone(), offset(partition)?))).collect())
+    let then = loop {
+        let then = log::load(&context.table, Load { version: Some(version), tombstones: false }).await?.snapshot;
+        match Upheaval::since_our_last_commit(&context.table, &then).await? {
+            None => break then,
+            Some(Upheaval::Restored { to: Some(to), .. }) if to < version => version = to,
+            Some(_) => {
+                bail!("the offsets of version {version} may not go with its rows, which were replaced; use --to")
+            }
+        }
+    };
+    let as_then = |(ledger, partition, _): (Ledger, Partition, i64)| {
+        let offset = ledger.offset(&then, &partition).or(ledger.fact(now, Fact::First, &partition))?;
+        Some((ledger, partition, offset))
+    };
+    Ok(ledger::all_offsets(now).into_iter().filter_map(as_then).collect())
 }

@@ -1,57 +1,58 @@
 //! The commit that creates the table, or gives an existing one what the pipeline needs.
 
-use anyhow::{Result, bail};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use arrow::datatypes::Fields;
 use itertools::Itertools;
 use strum::VariantArray;
 
+use super::binding::{column_of, strategy_columns};
 use super::columns::KafkaColumn;
-use super::plan::column_of;
-use crate::config::{PipelineConfig, Strategy, UpdateMode, type_to_ddl};
+use super::input::Input;
+use crate::config::{PipelineConfig, UpdateMode, type_to_ddl};
 use crate::host::Host;
 use crate::table::features::{DELETION_VECTORS, TIMESTAMP_NTZ, has_timestamp_ntz};
 use crate::table::{
     Definition, Draft, ENABLE_VECTORS, FILE_RETENTION, LOG_RETENTION, Metadata, Protocol, Snapshot, find, partition,
 };
 
-/// Each commit of a merge table leaves a tombstone for every file that it touches, so these are short.
+/// A commit that replaces rows leaves a tombstone for every file that it touches, so these are short.
 const MERGE_RETENTION: [(&str, &str); 2] = [(FILE_RETENTION, "interval 6 hours"), (LOG_RETENTION, "interval 1 days")];
 
 /// Gives the commit, which is empty where nothing must change, and what the table is after it.
-pub fn shape(
+pub fn shape(config: &PipelineConfig, input: &Input, snapshot: &Snapshot, host: &Host) -> Result<(Draft, Definition)> {
+    if snapshot.exists() { alter(config, input, snapshot) } else { create(config, input, host) }
+}
+
+/// As [`shape`], for a commit that replaces every row: the table gets exactly the pipeline's columns and partitioning.
+/// It keeps its identity, its protocol and its properties.
+pub fn reshape(
     config: &PipelineConfig,
-    message: &Fields,
+    input: &Input,
     snapshot: &Snapshot,
     host: &Host,
 ) -> Result<(Draft, Definition)> {
-    if let Some(field) = message.iter().find(|field| KafkaColumn::named(field.name()).is_some()) {
-        bail!(
-            config.fault("schema", format!("`{}` is filled from Kafka, not from the message; remove it", field.name()))
-        );
+    let is_append_only = Definition::of(&snapshot.protocol, &snapshot.metadata)?.append_only;
+    ensure!(!is_append_only, "the table is append-only (delta.appendOnly), so its rows cannot be replaced");
+    let (fresh, fields) = columns(config, input, BTreeMap::new(), host)?;
+    let Metadata { schema_string, partition_columns, .. } = fresh;
+    let mut metadata = Metadata { schema_string, partition_columns, ..snapshot.metadata.clone() };
+    config.table_properties.iter().for_each(|(key, value)| metadata.set(key, value));
+    let mut protocol = snapshot.protocol.clone();
+    if has_timestamp_ntz(&fields) {
+        protocol.add(TIMESTAMP_NTZ);
     }
-    if snapshot.exists() { alter(config, message, snapshot) } else { create(config, message, host) }
+    change(config, snapshot, "REFRESH", protocol, metadata)
 }
 
-fn create(config: &PipelineConfig, message: &Fields, host: &Host) -> Result<(Draft, Definition)> {
-    let fields: Fields =
-        message.iter().cloned().chain(KafkaColumn::VARIANTS.iter().map(|column| column.field().into())).collect();
-    let mut partition_by = Vec::new();
-    for name in &config.partition_by {
-        let field = &fields[column_of(config, "partition_by", name, &fields)?];
-        if !partition::can_partition_by(field.data_type()) {
-            bail!(config.fault(
-                "partition_by",
-                format!("`{name}` is {}; choose a plainer column", type_to_ddl(field.data_type()))
-            ));
-        }
-        partition_by.push(field.name().clone());
-    }
-    let mut metadata = Metadata::new(&fields, &partition_by, config.table_properties.clone(), host)?;
-    if config.strategy == Strategy::Merge {
+fn create(config: &PipelineConfig, input: &Input, host: &Host) -> Result<(Draft, Definition)> {
+    let (mut metadata, fields) = columns(config, input, config.table_properties.clone(), host)?;
+    if config.strategy.replaces_rows() {
         let vectors = (config.update_mode != Some(UpdateMode::Rewrite)).then_some((ENABLE_VECTORS, "true"));
         for (key, value) in MERGE_RETENTION.into_iter().chain(vectors) {
             if metadata.property(key).is_none() {
-                metadata.configuration.insert(key.into(), Some(value.into()));
+                metadata.set(key, value);
             }
         }
     }
@@ -64,52 +65,73 @@ fn create(config: &PipelineConfig, message: &Fields, host: &Host) -> Result<(Dra
     Ok((Draft { protocol: Some(protocol), metadata: Some(metadata), ..Draft::new("CREATE TABLE") }, definition))
 }
 
-fn alter(config: &PipelineConfig, message: &Fields, snapshot: &Snapshot) -> Result<(Draft, Definition)> {
-    let (mut protocol, mut metadata) = (snapshot.protocol.clone(), snapshot.metadata.clone());
-    let before = Definition::of(&protocol, &metadata)?;
+/// The metadata and the columns of a table that only this pipeline has shaped.
+fn columns(
+    config: &PipelineConfig,
+    input: &Input,
+    properties: BTreeMap<String, String>,
+    host: &Host,
+) -> Result<(Metadata, Fields)> {
+    let own = input.own_fields();
+    let added = strategy_columns(config, &own)?.into_iter().filter(|field| find(&own, field.name()).is_none());
+    let added = added.chain(KafkaColumn::VARIANTS.iter().map(|column| column.field()));
+    let fields: Fields = own.iter().cloned().chain(added.map(Into::into)).collect();
+    let mut partition_by = Vec::new();
+    for name in &config.partition_by {
+        let field = &fields[column_of(config, "partition_by", name, &fields)?];
+        if !partition::can_partition_by(field.data_type()) {
+            let ddl = type_to_ddl(field.data_type());
+            bail!(config.fault("partition_by", format!("`{name}` is {ddl}; choose a plainer column")));
+        }
+        partition_by.push(field.name().clone());
+    }
+    Ok((Metadata::new(&fields, &partition_by, properties, host)?, fields))
+}
+
+fn alter(config: &PipelineConfig, input: &Input, snapshot: &Snapshot) -> Result<(Draft, Definition)> {
+    let before = Definition::of(&snapshot.protocol, &snapshot.metadata)?;
     let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect_vec();
     if !config.partition_by.is_empty() && lower(&config.partition_by) != lower(&before.partition_by) {
-        let message =
-            format!("the table is partitioned by [{}]; write that, or use a new table", before.partition_by.join(", "));
-        bail!(config.fault("partition_by", message));
-    }
-    let mut gained: Vec<FieldRef> = Vec::new();
-    for field in message {
-        match find(&before.fields, field.name()).map(|at| before.fields[at].data_type()) {
-            None => gained.push(Field::clone(field).with_nullable(true).into()),
-            Some(stored) if spelling(stored) == spelling(field.data_type()) => {}
-            Some(stored) => {
-                let (name, stored, wanted) = (field.name(), type_to_ddl(stored), type_to_ddl(field.data_type()));
-                let fix = "a type changes only by a refresh into a new table";
-                bail!(config.fault("schema", format!("`{name}` is {wanted}, but {stored} in the table; {fix}")));
-            }
-        }
-    }
-    let gained = Fields::from(gained);
-    if has_timestamp_ntz(&gained) && !protocol.has(TIMESTAMP_NTZ) {
+        let now = before.partition_by.join(", ");
         bail!(config.fault(
-            "schema",
-            format!("TIMESTAMP_NTZ needs the table feature {TIMESTAMP_NTZ}; add it, or use TIMESTAMP")
+            "partition_by",
+            format!("the table is partitioned by [{now}]; write that, or run `lakeweir refresh`")
         ));
     }
-    if !gained.is_empty() {
-        metadata.add_columns(&gained)?;
+    let (mut metadata, fields) = (snapshot.metadata.clone(), input.own_fields());
+    if let Some(field) = metadata.add_fields(&fields)? {
+        let stored = find(&before.fields, field.name()).map(|at| type_to_ddl(before.fields[at].data_type()));
+        let (name, wanted, stored) = (field.name(), type_to_ddl(field.data_type()), stored.unwrap_or_default());
+        let message =
+            format!("`{name}` is {wanted}, but {stored} in the table; to change a type, run `lakeweir refresh`");
+        bail!(config.fault(input.setting(), message));
     }
-    if config.update_mode == Some(UpdateMode::DeletionVectors) && !before.deletion_vectors {
+    if has_timestamp_ntz(&fields) && !has_timestamp_ntz(&before.fields) && !snapshot.protocol.has(TIMESTAMP_NTZ) {
+        let message = format!("TIMESTAMP_NTZ needs the table feature {TIMESTAMP_NTZ}; add it, or use TIMESTAMP");
+        bail!(config.fault(input.setting(), message));
+    }
+    let operation = if metadata == snapshot.metadata { "SET TBLPROPERTIES" } else { "ADD COLUMNS" };
+    change(config, snapshot, operation, snapshot.protocol.clone(), metadata)
+}
+
+fn change(
+    config: &PipelineConfig,
+    snapshot: &Snapshot,
+    operation: &'static str,
+    mut protocol: Protocol,
+    mut metadata: Metadata,
+) -> Result<(Draft, Definition)> {
+    if config.update_mode == Some(UpdateMode::DeletionVectors) {
         protocol.add(DELETION_VECTORS);
-        metadata.configuration.retain(|key, _| !key.eq_ignore_ascii_case(ENABLE_VECTORS));
-        metadata.configuration.insert(ENABLE_VECTORS.into(), Some("true".into()));
+        if !metadata.is_on(ENABLE_VECTORS) {
+            metadata.set(ENABLE_VECTORS, "true");
+        }
     }
     let definition = Definition::of(&protocol, &metadata)?;
     let draft = Draft {
         protocol: Some(protocol).filter(|protocol| *protocol != snapshot.protocol),
         metadata: Some(metadata).filter(|metadata| *metadata != snapshot.metadata),
-        ..Draft::new(if gained.is_empty() { "SET TBLPROPERTIES" } else { "ADD COLUMNS" })
+        ..Draft::new(operation)
     };
     Ok((draft, definition))
-}
-
-/// The same for types that differ only in letter case, or in what may be null.
-fn spelling(data_type: &DataType) -> String {
-    type_to_ddl(data_type).to_lowercase().replace(" not null", "")
 }

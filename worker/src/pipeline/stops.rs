@@ -1,5 +1,7 @@
 //! The cases in which going on would lose or repeat data. Each message names the way out.
 
+use std::ops::Range;
+
 use anyhow::{Error, Result, anyhow, bail};
 use itertools::Itertools;
 
@@ -7,10 +9,14 @@ use super::Context;
 use super::ledger::{self, SETTINGS};
 use crate::outbox::{StateFault, Tables};
 use crate::source::{Offsets, Partition, Topics};
-use crate::table::{Table, Upheaval};
+use crate::table::{Overwritten, Table, Upheaval};
 
 fn command(context: &Context, flags: &str) -> String {
     format!("`lakeweir offsets {} {flags}`", context.selector)
+}
+
+pub fn refresh_command(context: &Context) -> String {
+    format!("`lakeweir refresh {}`", context.selector)
 }
 
 fn set_command(context: &Context, offsets: &Offsets) -> String {
@@ -19,10 +25,18 @@ fn set_command(context: &Context, offsets: &Offsets) -> String {
 
 pub fn check_table(context: &Context, tables: &Tables) -> Result<()> {
     check_state(context, tables)?;
+    if tables.main.snapshot().txn(&ledger::logic(&context.config)) == Some(0) {
+        bail!(
+            "the table has been refreshed under other settings, and these would undo that. Start this worker with the \
+             new configuration, or go on with this one after {}",
+            command(context, "--keep")
+        );
+    }
     if tables.main.snapshot().txn(SETTINGS).is_some_and(|settings| settings != ledger::fingerprint(&context.config)) {
         bail!(
             "strategy, unique_key or order_by differ from those that filled the table, so its rows may not be what the \
-             new ones would give. Put the old ones back, use a new table, or apply the new ones from here on with {}",
+             new ones would give. Put the old ones back, rebuild it with {}, or apply the new ones from here on with {}",
+            refresh_command(context),
             command(context, "--keep")
         );
     }
@@ -34,8 +48,8 @@ pub fn check_state(context: &Context, tables: &Tables) -> Result<()> {
     let snapshot = tables.main.snapshot();
     check_upheaval(context, &tables.main)?;
     if snapshot.exists() {
-        tables.dead_letters.check_owner(snapshot)?;
-        tables.deletes.check_owner(snapshot)?;
+        tables.dead_letters.check(snapshot)?;
+        tables.deletes.check(snapshot)?;
     }
     Ok(())
 }
@@ -66,6 +80,11 @@ pub fn check_upheaval(context: &Context, table: &Table) -> Result<()> {
 
 /// Adds the way out to an error from a module that does not know it.
 pub fn explain(context: &Context, error: Error) -> Error {
+    if let Some(overwritten) = error.downcast_ref::<Overwritten>() {
+        let before = overwritten.version - 1;
+        let command = command(context, &format!("--from-version {before}"));
+        return anyhow!("{overwritten}. Restore the table to version {before}, then run {command}");
+    }
     match error.downcast_ref::<StateFault>() {
         Some(fault) => {
             anyhow!("{fault}. Correct state_location, or give that state up with {}", command(context, "--keep"))
@@ -81,24 +100,30 @@ pub fn check_topics_exist(context: &Context, topics: &Topics) -> Result<()> {
     }
 }
 
-/// `offsets` pairs the table's offset with the first that Kafka holds and the end.
-pub fn check_bounds<'a>(
-    context: &Context,
-    offsets: impl Iterator<Item = (&'a Partition, i64, (i64, i64))>,
-) -> Result<()> {
-    let outside = offsets.filter(|(_, offset, (first, end))| !(first..=end).contains(&offset)).collect_vec();
-    let Some((partition, offset, (first, end))) = outside.first() else { return Ok(()) };
-    let nearest =
-        outside.iter().map(|&(partition, offset, (first, end))| (partition.clone(), offset.min(end).max(first)));
-    let command = set_command(context, &nearest.collect());
-    if offset < first {
-        bail!(
-            "Kafka has deleted offsets {offset} to {} of {partition} before they were read. Accept the loss with {command}",
-            first - 1
-        );
-    }
-    bail!(
-        "{partition} was truncated: it ends at offset {end}, and the table is at {offset}. Go on from its end with {command}"
+pub fn deleted_unread(context: &Context, partition: &Partition, lost: Range<i64>, firsts: &Offsets) -> Error {
+    anyhow!(
+        "Kafka has deleted offsets {} to {} of {partition} before they were read. Accept the loss with {}",
+        lost.start,
+        lost.end - 1,
+        set_command(context, firsts)
+    )
+}
+
+pub fn shortened(context: &Context, partition: &Partition, offset: i64, end: i64) -> Error {
+    anyhow!(
+        "{partition} was truncated: it ends at offset {end}, the table is at {offset}, and the broker cannot say where the \
+         cut was. Go on from its end with {}, which passes over what was produced since the cut, or give `--to` its time",
+        set_command(context, &[(partition.clone(), end)].into())
+    )
+}
+
+pub fn dropped(context: &Context) -> Error {
+    anyhow!(
+        "{} was dropped or replaced while this worker ran, and its offsets went with it. Put it back, or say where \
+         reading is to begin with {} or {}",
+        context.config.table,
+        command(context, "--to earliest"),
+        command(context, "--to latest")
     )
 }
 
@@ -113,22 +138,24 @@ pub fn diverged(context: &Context, partition: &Partition, offset: i64, truncated
 
 pub fn recreated(context: &Context, topic: &str, first_offsets: &Offsets) -> Error {
     anyhow!(
-        "the topic {topic} was created anew, so the table's offsets are not its own. Read it from its beginning with {}",
-        set_command(context, first_offsets)
+        "the topic {topic} was created anew, so the table's offsets are not its own. Read it from its beginning with {}. \
+         If its versions start again too, as `_kafka_offset` does, they would be stale: then run {}",
+        set_command(context, first_offsets),
+        refresh_command(context)
     )
 }
 
 pub fn renamed_cluster(context: &Context, topic: &str, old_name: &str) -> Error {
     anyhow!(
         "the table has the offsets of {topic} under kafka.name {old_name:?}, and would get its records twice. Put that name \
-         back, or say where to go on with {}",
-        command(context, "--to latest")
+         back, or carry the offsets over with {}",
+        command(context, "--keep")
     )
 }
 
 pub fn repartitioned(topic: &str) -> Error {
     anyhow!(
-        "the topic {topic} has gained partitions, so its keys have moved. Remove `keys_stay_in_partition`, and start again"
+        "the topic {topic} has changed its number of partitions, so its keys have moved. Remove `keys_stay_in_partition`, and start again"
     )
 }
 
@@ -142,8 +169,9 @@ pub fn rows_without_offsets(context: &Context) -> Error {
 
 pub fn expired_tombstones(context: &Context, partition: &Partition) -> Error {
     anyhow!(
-        "{partition} was compacted while it went unread for longer than its delete.retention.ms, so tombstones may have \
-         expired and left deleted rows in the table. Fill a new table, or accept that with {}",
+        "{partition} is compacted, has gaps, and went unread for longer than its delete.retention.ms, so tombstones may have \
+         expired and left deleted rows in the table. Rebuild it with {}, or accept that with {}",
+        refresh_command(context),
         command(context, "--keep")
     )
 }

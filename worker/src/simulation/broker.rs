@@ -133,7 +133,7 @@ impl Broker {
         for (&offset, event) in log(span).events.range(span.to..).take(1 + self.dice.below(most.min(20))) {
             let (key, value) = event.message();
             let (key, value) = (Some(key.as_bytes()), value.as_deref().map(str::as_bytes));
-            chunk.push(Record { offset, timestamp_ms: Some(event.sent_ms), key, value });
+            chunk.push(Record { offset, timestamp_ms: Some(event.sent_ms), epoch: None, key, value });
         }
         if chunk.len() == 0 {
             chunk.span.to = log(span).end;

@@ -9,6 +9,14 @@ use super::Partition;
 /// The end of the year 9999, which is as far as Delta's timestamps reach.
 const LAST_MS: i64 = 253_402_300_799_999;
 
+/// The leader epoch of the last record that was read, by which a broker can tell whether its log still has it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Epoch {
+    pub number: i32,
+    /// The offset after that record. From there on there were only gaps, such as transaction markers.
+    pub until: i64,
+}
+
 /// The offsets `[from, to)` of a partition. Each `from` is the last `to`, whatever gaps Kafka leaves.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
@@ -17,8 +25,7 @@ pub struct Span {
     pub lease: u64,
     pub from: i64,
     pub to: i64,
-    /// The leader epoch of the last record.
-    pub epoch: Option<i32>,
+    pub epoch: Option<Epoch>,
     /// When the reader last found nothing left to read, if it has.
     pub caught_up_ms: Option<i64>,
 }
@@ -27,6 +34,7 @@ pub struct Span {
 pub struct Record<'a> {
     pub offset: i64,
     pub timestamp_ms: Option<i64>,
+    pub epoch: Option<i32>,
     pub key: Option<&'a [u8]>,
     /// None in a tombstone.
     pub value: Option<&'a [u8]>,
@@ -43,6 +51,7 @@ type Bytes = Option<Range<usize>>;
 struct Slot {
     offset: i64,
     timestamp_ms: Option<i64>,
+    epoch: Option<i32>,
     key: Bytes,
     value: Bytes,
 }
@@ -55,6 +64,7 @@ struct Header {
 
 pub struct Chunk {
     pub span: Span,
+    epoch_before: Option<Epoch>,
     slots: Vec<Slot>,
     headers: Vec<Header>,
     bytes: Vec<u8>,
@@ -62,19 +72,19 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn new(span: Span) -> Self {
-        Self { span, slots: Vec::new(), headers: Vec::new(), bytes: Vec::new() }
+        Self { epoch_before: span.epoch, span, slots: Vec::new(), headers: Vec::new(), bytes: Vec::new() }
     }
 
-    /// An empty chunk that starts where this one ends, with room for as much as this one holds.
+    /// An empty chunk that starts where this one ends.
     pub fn successor(&self) -> Self {
-        let span = Span { from: self.span.to, ..self.span.clone() };
-        Self { slots: Vec::with_capacity(self.len()), bytes: Vec::with_capacity(self.bytes()), ..Self::new(span) }
+        Self::new(Span { from: self.span.to, ..self.span.clone() })
     }
 
     pub fn push(&mut self, record: Record) {
         let (key, value) = (self.keep(record.key), self.keep(record.value));
-        self.slots.push(Slot { offset: record.offset, timestamp_ms: record.timestamp_ms, key, value });
-        self.span.to = record.offset + 1;
+        let Record { offset, timestamp_ms, epoch, .. } = record;
+        self.slots.push(Slot { offset, timestamp_ms, epoch, key, value });
+        (self.span.to, self.span.epoch) = (offset + 1, epoch.map(|number| Epoch { number, until: offset + 1 }));
     }
 
     /// Adds a header to the last record.
@@ -83,10 +93,12 @@ impl Chunk {
         self.headers.push(header);
     }
 
-    /// Ends the chunk just before one of its records.
-    pub fn cut_before(&mut self, record: usize) {
-        self.span = Span { to: self.slots[record].offset, epoch: None, caught_up_ms: None, ..self.span.clone() };
-        self.slots.truncate(record);
+    /// Ends the chunk at an offset of its span.
+    pub fn cut_at(&mut self, to: i64) {
+        self.slots.truncate(self.slots.partition_point(|slot| slot.offset < to));
+        let of_slot = |slot: &Slot| slot.epoch.map(|number| Epoch { number, until: slot.offset + 1 });
+        let epoch = self.slots.last().map_or(self.epoch_before, of_slot);
+        self.span = Span { to, epoch, caught_up_ms: None, ..self.span.clone() };
     }
 
     pub fn len(&self) -> usize {
@@ -104,8 +116,14 @@ impl Chunk {
     }
 
     pub fn record(&self, at: usize) -> Record<'_> {
-        let Slot { offset, timestamp_ms, key, value } = &self.slots[at];
-        Record { offset: *offset, timestamp_ms: *timestamp_ms, key: self.get(key), value: self.get(value) }
+        let Slot { offset, timestamp_ms, epoch, key, value } = &self.slots[at];
+        Record {
+            offset: *offset,
+            timestamp_ms: *timestamp_ms,
+            epoch: *epoch,
+            key: self.get(key),
+            value: self.get(value),
+        }
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub use chunk::{Chunk, Record, Span, timestamps};
+pub use chunk::{Chunk, Epoch, Record, Span, timestamps};
 pub use kafka::{EmbeddedBroker, Kafka, check_property};
 use regex::Regex;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -93,11 +93,11 @@ pub struct Reader {
 }
 
 pub enum ReadOrder {
-    /// `epoch` is the leader epoch of the record before `offset`. The events that follow carry `lease`.
+    /// With an `epoch`, the broker first confirms that its log reaches that far. The events that follow carry `lease`.
     Seek {
         partition: Partition,
         offset: i64,
-        epoch: Option<i32>,
+        epoch: Option<Epoch>,
         lease: u64,
     },
     Stop(Partition),

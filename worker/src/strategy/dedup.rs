@@ -1,19 +1,34 @@
 //! `dedup`: a record is a duplicate where a row of its key lies within the lookback.
 
-use super::Outcome;
+use super::{Held, Outcome, Record, Row, Verdict, Written};
 
 /// The event times of one key's rows.
 #[derive(Default)]
 pub struct Seen(Vec<u64>);
 
 impl Seen {
-    pub fn start(&mut self, rows: impl Iterator<Item = u64>) {
+    pub fn dedup<'a>(
+        &mut self,
+        held: impl Iterator<Item = Held<'a>>,
+        records: impl Iterator<Item = Record<'a>>,
+        lookback: u64,
+        verdict: &mut Verdict,
+    ) {
+        self.start(held.map(|row| row.facts.time()));
+        for record in records {
+            let outcome = self.offer(record.facts.time(), lookback);
+            verdict.tally[outcome] += 1;
+            verdict.writes.extend((outcome == Outcome::Inserted).then(|| Written::of(Row::Record(record.at))));
+        }
+    }
+
+    fn start(&mut self, rows: impl Iterator<Item = u64>) {
         self.0.clear();
         self.0.extend(rows);
         self.0.sort_unstable();
     }
 
-    pub fn offer(&mut self, time: u64, lookback: u64) -> Outcome {
+    fn offer(&mut self, time: u64, lookback: u64) -> Outcome {
         let first_in_reach = self.0.partition_point(|&seen| seen < time.saturating_sub(lookback));
         if self.0.get(first_in_reach).is_some_and(|&seen| seen <= time.saturating_add(lookback)) {
             return Outcome::Duplicate;

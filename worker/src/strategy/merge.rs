@@ -1,90 +1,72 @@
 //! `merge`: a key has at most one row, that of its greatest version.
 
-use super::{Outcome, Tally};
+use super::{Change, Held, Outcome, Record, Row, Stamp, Verdict, Written};
 
-pub enum Change<V> {
-    Upsert(V),
-    Delete(Option<V>),
-}
-
-/// The greatest versions among a key's rows and among its remembered deletes.
-pub struct Known<V> {
-    pub row: Option<V>,
-    pub deleted: Option<V>,
-}
-
-/// Changes are named by their position.
-#[derive(Debug, PartialEq)]
-pub struct Verdict<V> {
-    /// Whether the rows that the table has for the key go.
-    pub removes: bool,
-    pub adds: Option<usize>,
-    /// The last delete that took effect, and the version to remember, unless it had none.
-    pub remembers: Option<(usize, Option<V>)>,
-}
-
-pub fn merge<V: Ord + Copy>(
-    known: Known<V>,
-    changes: impl Iterator<Item = Change<V>>,
-    tally: &mut Tally,
-) -> Verdict<V> {
-    let Known { mut row, mut deleted } = known;
-    let mut verdict = Verdict { removes: false, adds: None, remembers: None };
-    for (at, change) in changes.enumerate() {
-        let outcome = match change {
-            Change::Upsert(version) | Change::Delete(Some(version)) if Some(version) < row.or(deleted) => {
-                Outcome::Stale
-            }
-            Change::Upsert(version) => {
-                (verdict.removes, verdict.adds) = (true, Some(at));
-                if row.replace(version).is_some() { Outcome::Updated } else { Outcome::Inserted }
-            }
-            Change::Delete(version) => {
-                deleted = deleted.max(version.or(row));
-                row = None;
-                verdict = Verdict { removes: true, adds: None, remembers: Some((at, deleted)) };
-                Outcome::Deleted
-            }
-        };
-        tally[outcome] += 1;
+/// With `marks`, a delete keeps the row and stamps it.
+#[inline]
+pub fn merge<'a>(
+    held: impl Iterator<Item = Held<'a>> + Clone,
+    records: impl Iterator<Item = Record<'a>>,
+    marks: bool,
+    verdict: &mut Verdict,
+) {
+    let rows = held.clone().filter(|held| held.is_row);
+    let newest = rows.clone().max_by_key(|row| row.facts.version());
+    let mut row = newest.map(|row| (row.facts.version(), Written::of(Row::Held(row.at))));
+    let mut deleted = held.filter(|held| !held.is_row).map(|delete| delete.facts.version()).max();
+    let mut has_changed = false;
+    for record in records {
+        let of_row = row.map(|(version, _)| version);
+        let to_reach = if marks { of_row.max(deleted) } else { of_row.or(deleted) };
+        if record.version().is_some_and(|version| Some(version) < to_reach) {
+            verdict.tally[Outcome::Stale] += 1;
+            continue;
+        }
+        has_changed = true;
+        if record.change == Change::Upsert {
+            let new = Written::of(Row::Record(record.at));
+            verdict.tally[if row.is_some() { Outcome::Updated } else { Outcome::Inserted }] += 1;
+            row = Some((record.facts.version(), Written { base: row.map_or(new.base, |(_, old)| old.base), ..new }));
+        } else {
+            deleted = deleted.max(record.version().or(of_row));
+            row = row.filter(|_| marks).map(|(version, old)| (version, Written { stamp: Stamp::Deleted, ..old }));
+            verdict.remembers.push((record.at, deleted.map(<[u8]>::to_vec)));
+            verdict.tally[Outcome::Deleted] += 1;
+        }
     }
-    verdict
+    if has_changed {
+        verdict.removes.extend(rows.map(|row| row.at));
+        verdict.writes.extend(row.map(|(_, written)| written));
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Change::{Delete, Upsert};
     use super::*;
+    use crate::strategy::{Extras, Facts};
 
-    fn run(row: Option<i32>, deleted: Option<i32>, changes: Vec<Change<i32>>) -> (Verdict<i32>, String) {
-        let mut tally = Tally::default();
-        (merge(Known { row, deleted }, changes.into_iter(), &mut tally), tally.to_string())
+    fn facts(version: &str) -> Facts<'_> {
+        Facts { bytes: version.as_bytes(), extras: Extras::default() }
+    }
+
+    /// Gives the rows that go, and the outcome.
+    fn upsert(rows: &[&str], deleted: &str, version: &str) -> (Vec<usize>, String) {
+        let rows = rows.iter().enumerate().map(|(at, version)| Held { at, is_row: true, facts: facts(version) });
+        let held = rows.chain([Held { at: 9, is_row: false, facts: facts(deleted) }]);
+        let mut verdict = Verdict::default();
+        merge(held, [Record { at: 0, change: Change::Upsert, facts: facts(version) }].into_iter(), false, &mut verdict);
+        (verdict.removes, verdict.tally.to_string())
     }
 
     #[test]
-    fn an_equal_version_replaces_and_a_smaller_one_is_stale() {
-        let (verdict, tally) = run(Some(5), None, vec![Upsert(4), Upsert(5), Delete(Some(4))]);
-        assert_eq!(verdict, Verdict { removes: true, adds: Some(1), remembers: None });
-        assert_eq!(tally, "updated=1 stale=2");
+    fn a_key_that_another_writer_doubled_is_replaced_whole_or_not_at_all() {
+        assert_eq!(upsert(&["1", "5"], "0", "5"), (vec![0, 1], "updated=1".into()));
+        assert_eq!(upsert(&["1", "5"], "0", "4"), (vec![], "stale=1".into()));
     }
 
     #[test]
-    fn a_tombstone_takes_the_version_of_its_row() {
-        let (verdict, tally) = run(Some(5), None, vec![Delete(None), Upsert(4)]);
-        assert_eq!(verdict, Verdict { removes: true, adds: None, remembers: Some((0, Some(5))) });
-        assert_eq!(tally, "deleted=1 stale=1");
-    }
-
-    #[test]
-    fn a_tombstone_without_a_row_bars_nothing() {
-        let (verdict, tally) = run(None, None, vec![Delete(None), Upsert(i32::MIN)]);
-        assert_eq!(verdict, Verdict { removes: true, adds: Some(1), remembers: Some((0, None)) });
-        assert_eq!(tally, "inserted=1 deleted=1");
-    }
-
-    #[test]
-    fn a_row_outranks_a_remembered_delete() {
-        assert_eq!(run(Some(1), Some(9), vec![Upsert(2)]).1, "updated=1");
-        assert_eq!(run(None, Some(9), vec![Upsert(2)]).1, "stale=1");
+    fn a_row_that_another_writer_put_back_outranks_a_remembered_delete() {
+        assert_eq!(upsert(&["1"], "9", "2").1, "updated=1");
+        assert_eq!(upsert(&[], "9", "2").1, "stale=1");
     }
 }

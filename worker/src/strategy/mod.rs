@@ -1,9 +1,30 @@
 //! What the records of one key do, given what the table holds for it. No I/O, and no knowledge of files.
 
 mod dedup;
+mod facts;
+mod group;
 mod merge;
 mod outcome;
+mod replay;
+mod snapshot;
+mod verdict;
 
 pub use dedup::Seen;
-pub use merge::{Change, Known, merge};
+pub use facts::{Change, Extras, Facts, Held, Position, Record};
+pub use group::group;
+pub use merge::merge;
 pub use outcome::{Outcome, Tally};
+pub use replay::is_overtaken;
+pub use snapshot::snapshot;
+pub use verdict::{Row, Stamp, Verdict, Written};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    Dedup,
+    Merge {
+        marks: bool,
+    },
+    /// `delete+insert` and `insert_overwrite`.
+    Group,
+    Snapshot,
+}

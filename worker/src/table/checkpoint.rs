@@ -34,7 +34,7 @@ pub async fn read(store: &Store, part: &Listed, version: Version, snapshot: &mut
         if !with_tombstones && holds_only_tombstones(group) {
             continue;
         }
-        let batches = file.fetch(number, projection.clone()).await?;
+        let batches = file.fetch(number, projection.clone(), None).await?;
         let replay = || {
             for batch in batches {
                 let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());

@@ -20,12 +20,27 @@ use crate::config::Secret;
 pub fn connect(url: &Url, options: &BTreeMap<String, Secret>) -> Result<(Arc<dyn ObjectStore>, Path)> {
     // The caller goes on retrying, and says so. The client's own retries only hide short hiccups.
     let retry = RetryConfig { max_retries: 1, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
+    // A secret that was mounted from a file often ends in a newline, which no header can hold.
+    let environment =
+        std::env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
+    let environment =
+        environment.filter(|(key, _)| ["AWS_", "AZURE_", "GOOGLE_"].iter().any(|cloud| key.starts_with(cloud)));
+    let written = options.iter().map(|(key, value)| (key.clone(), value.expose().to_owned()));
+    let mut options = Vec::new();
+    for (key, value) in
+        environment.chain(written).map(|(key, value)| (key.to_ascii_lowercase(), value.trim().to_owned()))
+    {
+        if key.contains("endpoint") && value.starts_with("http://") {
+            options.insert(0, ("allow_http".to_owned(), "true".to_owned()));
+        }
+        options.push((key, value));
+    }
     macro_rules! build {
         ($builder:ty) => {{
             let mut builder = <$builder>::from_env().with_url(url.as_str()).with_retry(retry);
-            for (key, value) in options {
-                if let Ok(key) = key.to_ascii_lowercase().parse() {
-                    builder = builder.with_config(key, value.expose());
+            for (key, value) in &options {
+                if let Ok(key) = key.parse() {
+                    builder = builder.with_config(key, value);
                 }
             }
             Arc::new(builder.build()?) as Arc<dyn ObjectStore>

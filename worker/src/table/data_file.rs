@@ -60,7 +60,7 @@ impl FileWriter {
         let (writer, factory) =
             ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?.into_serialized_writer()?;
         let folder = partition::folder(&definition.partition_by, &partition_values);
-        let key = format!("{folder}part-{}.snappy.parquet", host.uuid());
+        let key = partition::data_file_key(&folder, host);
         Ok(Self {
             host: host.clone(),
             schema,
@@ -108,7 +108,11 @@ impl FileWriter {
                     writer.write(&leaf)?;
                 }
             }
-            let chunks: Vec<ArrowColumnChunk> = writers.into_iter().map(|writer| writer.close()).try_collect()?;
+            let mut chunks: Vec<ArrowColumnChunk> = writers.into_iter().map(|writer| writer.close()).try_collect()?;
+            // The bounds leave NaN out, and readers that take it for the greatest number would skip its row.
+            for closed in chunks.iter_mut().filter(|_| has_nan).map(ArrowColumnChunk::close_mut) {
+                closed.metadata = closed.metadata.clone().into_builder().clear_statistics().build()?;
+            }
             Ok((chunks, has_nan))
         })?;
         let mut row_group = self.writer.next_row_group()?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use deltalake::kernel::StructType;
-use deltalake::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
+use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -77,7 +77,7 @@ impl Metadata {
         Ok(Self {
             id: host.uuid().to_string(),
             format: Format { provider: "parquet".into(), options: BTreeMap::new() },
-            schema_string: schema_json(fields)?.to_string(),
+            schema_string: super::schema::to_json(fields)?.to_string(),
             partition_columns: partition_by.to_vec(),
             created_time: Some(host.now_ms()),
             configuration: properties.into_iter().map(|(key, value)| (key, Some(value))).collect(),
@@ -85,13 +85,9 @@ impl Metadata {
         })
     }
 
-    /// The columns that are there keep every detail, whether or not Arrow can express it.
-    pub fn add_columns(&mut self, fields: &Fields) -> Result<()> {
-        let mut schema: Value = serde_json::from_str(&self.schema_string)?;
-        let added = schema_json(fields)?["fields"].as_array().cloned().unwrap_or_default();
-        schema["fields"].as_array_mut().context("the table's schema has no fields")?.extend(added);
-        self.schema_string = schema.to_string();
-        Ok(())
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.configuration.retain(|name, _| !name.eq_ignore_ascii_case(key));
+        self.configuration.insert(key.into(), Some(value.into()));
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {
@@ -101,11 +97,6 @@ impl Metadata {
     pub fn is_on(&self, key: &str) -> bool {
         self.property(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
-}
-
-fn schema_json(fields: &Fields) -> Result<Value> {
-    let schema: StructType = (&Schema::new(fields.clone())).try_into_kernel()?;
-    Ok(serde_json::to_value(&schema)?)
 }
 
 fn interval(key: &str, text: &str) -> Result<Duration> {

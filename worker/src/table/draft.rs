@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::action::{Action, Add, Metadata, Protocol, Remove, Txn, Version};
+use super::snapshot::Snapshot;
 
 #[derive(Default)]
 pub struct Draft {
@@ -25,7 +26,17 @@ impl Draft {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.metadata.is_none() && self.txns.is_empty() && self.removes.is_empty() && self.adds.is_empty()
+        self.protocol.is_none()
+            && self.metadata.is_none()
+            && self.txns.is_empty()
+            && self.removes.is_empty()
+            && self.adds.is_empty()
+    }
+
+    /// What the table is once this has landed on `snapshot`.
+    pub fn shape_after(&self, snapshot: &Snapshot) -> (Protocol, Metadata) {
+        let (protocol, metadata) = (self.protocol.as_ref(), self.metadata.as_ref());
+        (protocol.unwrap_or(&snapshot.protocol).clone(), metadata.unwrap_or(&snapshot.metadata).clone())
     }
 
     pub(super) fn into_actions(mut self, id: &str, read_version: Version, now_ms: i64) -> Vec<Action> {

@@ -21,6 +21,15 @@ pub const LAST_COMMIT: &str = "lakeweir:last-commit";
 /// Vacuum raises this before it deletes, so files that were written under an older value must not be committed.
 pub const VACUUM_BARRIER: &str = "lakeweir:vacuum";
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "another writer overwrote version {version} of {url}, a commit of ours; every writer must use conditional puts"
+)]
+pub struct Overwritten {
+    url: String,
+    pub version: Version,
+}
+
 #[must_use]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
@@ -197,20 +206,14 @@ impl Table {
         if let Some(found) = entry.commit_id() {
             return Ok(found == id);
         }
-        bail!(
-            "another writer overwrote version {version} of {}, which held a commit of this pipeline. Every writer of the \
-             table must use conditional puts. Restore the table to version {before}, then run `lakeweir offsets \
-             --from-version {before}`",
-            self.store.url(),
-            before = version - 1
-        )
+        bail!(Overwritten { url: self.store.url().to_string(), version })
     }
 
     async fn reload(&mut self) -> Result<()> {
         let mut unseen = None;
         let (loaded, upheaval) = loop {
             let loaded = log::load(&self.store, Load::default()).await?;
-            let upheaval = self.inspect(&loaded.snapshot).await?;
+            let upheaval = Upheaval::since_our_last_commit(&self.store, &loaded.snapshot).await?;
             // An entry may also be gone because other workers have moved on and cleaned up while we read.
             if !matches!(upheaval, Some(Upheaval::Unseen { .. })) || unseen == upheaval {
                 break (loaded, upheaval);
@@ -224,17 +227,5 @@ impl Table {
         self.checkpoint = (loaded.checkpoint, 0);
         (self.snapshot, self.upheaval) = (loaded.snapshot, upheaval);
         Ok(())
-    }
-
-    /// The newest upheaval among the entries after our last commit.
-    async fn inspect(&self, snapshot: &Snapshot) -> Result<Option<Upheaval>> {
-        let Some(last) = snapshot.txn(LAST_COMMIT) else { return Ok(None) };
-        for at in (last + 1..=snapshot.version).rev() {
-            let Some(entry) = Entry::read(&self.store, at).await? else { return Ok(Some(Upheaval::Unseen { at })) };
-            if let Some(upheaval) = Upheaval::in_commit(entry.info(), at) {
-                return Ok(Some(upheaval));
-            }
-        }
-        Ok(None)
     }
 }

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
@@ -17,9 +17,11 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::SchemaDescriptor;
 
 use super::store::Store;
+use crate::host::Host;
 
 /// The first request takes this much of a file's end, which for a small file is all of it.
 const TAIL_BYTES: u64 = 256 << 10;
+const BATCH_BYTES: i64 = 2 << 20;
 
 #[derive(Clone)]
 pub struct ParquetFile {
@@ -57,7 +59,12 @@ impl ParquetFile {
     }
 
     /// The reader that this returns does no I/O.
-    pub async fn fetch(&self, row_group: usize, projection: ProjectionMask) -> Result<ParquetRecordBatchReader> {
+    pub async fn fetch(
+        &self,
+        row_group: usize,
+        projection: ProjectionMask,
+        selection: Option<RowSelection>,
+    ) -> Result<ParquetRecordBatchReader> {
         let columns = self.row_groups()[row_group].columns().iter().enumerate();
         let ranges = columns.filter(|(leaf, _)| projection.leaf_included(*leaf)).map(|(_, column)| column.byte_range());
         let ranges = ranges.filter(|(start, _)| *start < self.tail.parts[0].0);
@@ -68,8 +75,31 @@ impl ParquetFile {
             fetched.parts.extend(ranges.iter().map(|range| range.start).zip(parts));
         }
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, self.metadata.clone());
-        Ok(builder.with_row_groups(vec![row_group]).with_projection(projection).with_batch_size(8192).build()?)
+        let builder = builder
+            .with_row_groups(vec![row_group])
+            .with_batch_size(batch_rows(&self.row_groups()[row_group], &projection));
+        Ok(selection
+            .into_iter()
+            .fold(builder, |builder, rows| builder.with_row_selection(rows))
+            .with_projection(projection)
+            .build()?)
     }
+
+    pub fn host(&self) -> &Host {
+        self.store.host()
+    }
+}
+
+fn batch_rows(group: &RowGroupMetaData, projection: &ProjectionMask) -> usize {
+    let columns = group.columns().iter().enumerate().filter(|(leaf, _)| projection.leaf_included(*leaf));
+    // Nulls and the values of a dictionary take next to nothing in the file, and their full size once decoded.
+    let decoded = columns.map(|(_, column)| {
+        column
+            .uncompressed_size()
+            .max(column.unencoded_byte_array_data_bytes().unwrap_or(0))
+            .max(8 * column.num_values())
+    });
+    (BATCH_BYTES / (decoded.sum::<i64>() / group.num_rows().max(1)).max(1)).clamp(1, 8192) as usize
 }
 
 /// Spark's INT96 timestamps are read as microseconds, since nanoseconds reach only the year 2262.

@@ -8,6 +8,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::action::PartitionValues;
+use crate::host::Host;
 
 const IN_FOLDERS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 const IN_URIS: &AsciiSet = &IN_FOLDERS.remove(b'/').remove(b'=');
@@ -44,6 +45,11 @@ pub fn folder(columns: &[String], values: &PartitionValues) -> String {
         path += &format!("{}={}/", escape(column), escape(value));
     }
     path
+}
+
+/// A fresh name in one of these folders.
+pub fn data_file_key(folder: &str, host: &Host) -> String {
+    format!("{folder}part-{}.snappy.parquet", host.uuid())
 }
 
 fn escape(text: &str) -> String {

@@ -9,6 +9,7 @@ use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::RowSelection;
 
 use super::action::Add;
 use super::follower::Table;
@@ -48,10 +49,7 @@ impl Scan {
     /// Every row of a row group, masked or not, in batches that each come with the number of their first row.
     /// The iterator does no I/O.
     pub async fn fetch(&self, row_group: usize) -> Result<impl Iterator<Item = Result<(u32, RecordBatch)>> + use<>> {
-        let parquet = self.file.parquet_schema();
-        let is_wanted = |name: &str| find(self.schema.fields(), name).is_some();
-        let roots = parquet.root_schema().get_fields().iter().positions(|field| is_wanted(field.name()));
-        let batches = self.file.fetch(row_group, ProjectionMask::roots(parquet, roots)).await?;
+        let batches = self.file.fetch(row_group, self.projection(), None).await?;
         let (add, schema, mut next) = (self.add.clone(), self.schema.clone(), self.starts[row_group]);
         Ok(batches.map(move |batch| {
             let batch = as_table(batch.map_err(Into::into), &add, &schema)
@@ -61,18 +59,59 @@ impl Scan {
             Ok((first, batch))
         }))
     }
+
+    /// The rows with these numbers, which rise. Row groups and pages that have none are passed over.
+    pub async fn take(&self, rows: &[u32]) -> Result<Vec<RecordBatch>> {
+        let mut taken = Vec::new();
+        for (row_group, (&start, &end)) in self.starts.iter().tuple_windows().enumerate() {
+            let inside = &rows[rows.partition_point(|&row| row < start)..rows.partition_point(|&row| row < end)];
+            if inside.is_empty() {
+                continue;
+            }
+            let ranges = inside.iter().map(|row| (row - start) as usize).map(|row| row..row + 1);
+            let selection = RowSelection::from_consecutive_ranges(ranges, (end - start) as usize);
+            let batches = self.file.fetch(row_group, self.projection(), Some(selection)).await?;
+            let (add, schema) = (self.add.clone(), self.schema.clone());
+            let decode = move || batches.map(|batch| as_table(batch.map_err(Into::into), &add, &schema)).collect();
+            let batches: Result<Vec<_>> = self.file.host().spawn(decode).await;
+            taken.extend(batches.with_context(|| format!("cannot read {}", self.add.path))?);
+        }
+        Ok(taken)
+    }
+
+    fn projection(&self) -> ProjectionMask {
+        let parquet = self.file.parquet_schema();
+        let is_wanted = |name: &str| find(self.schema.fields(), name).is_some();
+        ProjectionMask::roots(
+            parquet,
+            parquet.root_schema().get_fields().iter().positions(|field| is_wanted(field.name())),
+        )
+    }
 }
 
 /// Gives `take` the rows of a table that are not masked, a batch at a time.
 pub async fn read_live_rows(table: &Table, schema: &SchemaRef, mut take: impl FnMut(RecordBatch)) -> Result<()> {
-    let files = table.snapshot().files.values().cloned().collect_vec();
-    for (add, mask) in files.iter().zip(vector::read(table.store(), &files).await?) {
-        let scan = Scan::open(table.store(), add, schema).await?;
+    read_files(table.store(), &table.snapshot().files.values().cloned().collect_vec(), schema, |_, batch| {
+        take(batch);
+        Ok(())
+    })
+    .await
+}
+
+/// The same for some files, each batch with its file.
+pub async fn read_files(
+    store: &Store,
+    files: &[Arc<Add>],
+    schema: &SchemaRef,
+    mut take: impl FnMut(&Add, RecordBatch) -> Result<()>,
+) -> Result<()> {
+    for (add, mask) in files.iter().zip(vector::read(store, files).await?) {
+        let scan = Scan::open(store, add, schema).await?;
         for row_group in 0..scan.row_groups() {
             for batch in scan.fetch(row_group).await? {
                 let (first, batch) = batch?;
                 let is_live = BooleanBuffer::collect_bool(batch.num_rows(), |row| !mask.contains(first + row as u32));
-                take(filter_record_batch(&batch, &is_live.into())?);
+                take(add, filter_record_batch(&batch, &is_live.into())?)?;
             }
         }
     }
@@ -99,7 +138,7 @@ pub fn find(fields: &[FieldRef], name: &str) -> Option<usize> {
 }
 
 /// Gives an array the table's type, with nulls for the nested fields that the table has gained since.
-fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(match (array.data_type(), to) {
         (from, to) if from == to => array.clone(),
         (DataType::Struct(present), DataType::Struct(fields)) => {

@@ -1,6 +1,7 @@
 //! The statistics of a data file. A bound that some reader could take too tightly is widened or left out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -104,6 +105,12 @@ pub fn rows(add: &Add) -> Option<u64> {
         num_records: u64,
     }
     serde_json::from_str::<Count>(add.stats.as_deref()?).ok().map(|count| count.num_records)
+}
+
+/// The rows that are not masked. A file whose writer did not say counts for none.
+pub fn live_rows<'a>(files: impl IntoIterator<Item = &'a Arc<Add>>) -> u64 {
+    let masked = |add: &Add| add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);
+    files.into_iter().map(|add| rows(add).unwrap_or(0).saturating_sub(masked(add))).sum()
 }
 
 /// Bounds in microseconds on a timestamp column. Other writers cut them to milliseconds, hence the margin.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
@@ -137,7 +137,11 @@ impl Store {
         if let Some(folder) = &self.folder {
             let file = folder.join(key);
             let written = tokio::task::spawn_blocking(move || disk::write(&file, &bytes, mode == PutMode::Overwrite));
-            if !written.await?.with_context(|| format!("cannot write {}", folder.join(key).display()))? {
+            let advice = "nothing is lost, and the work goes on from the last commit once that is mended";
+            if !written
+                .await?
+                .map_err(|error| anyhow!("cannot write {}: {error}; {advice}", folder.join(key).display()))?
+            {
                 return Ok(Created::Exists);
             }
             return Ok(Created::Yes { e_tag: self.head(key).await?.and_then(|meta| meta.e_tag) });
@@ -157,6 +161,18 @@ impl Store {
     pub async fn delete(&self, key: &str) -> Result<()> {
         let path = self.path(key)?;
         self.persist("delete", key, || async { found(self.objects.delete(&path).await) }).await.map(drop)
+    }
+
+    /// Deletes this folder and all that is in it.
+    pub async fn delete_all(&self) -> Result<()> {
+        if let Some(folder) = &self.folder {
+            return tokio::fs::remove_dir_all(folder)
+                .await
+                .with_context(|| format!("cannot delete {}", folder.display()));
+        }
+        let listing = self.list("", "").await?;
+        let deletions: Vec<_> = listing.iter().map(|file| self.delete(&file.key)).collect();
+        stream::iter(deletions).buffer_unordered(16).try_collect().await
     }
 
     /// Everything below `folder` whose key sorts after `after`, in order.

@@ -1,8 +1,11 @@
 //! Commits of other engines after which a table's offsets no longer describe its rows.
 
+use anyhow::Result;
 use serde_json::Value;
 
 use super::action::Version;
+use super::log::Entry;
+use super::{LAST_COMMIT, Snapshot, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Upheaval {
@@ -21,6 +24,18 @@ pub enum Upheaval {
 }
 
 impl Upheaval {
+    /// The newest among the entries that lead up to `snapshot`.
+    pub async fn since_our_last_commit(store: &Store, snapshot: &Snapshot) -> Result<Option<Self>> {
+        let Some(last) = snapshot.txn(LAST_COMMIT) else { return Ok(None) };
+        for at in (last + 1..=snapshot.version).rev() {
+            let Some(entry) = Entry::read(store, at).await? else { return Ok(Some(Self::Unseen { at })) };
+            if let Some(upheaval) = Self::in_commit(entry.info(), at) {
+                return Ok(Some(upheaval));
+            }
+        }
+        Ok(None)
+    }
+
     pub fn in_commit(info: &Value, at: Version) -> Option<Self> {
         let operation = info["operation"].as_str()?.to_uppercase();
         let parameters = &info["operationParameters"];

@@ -38,7 +38,12 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(config: &KafkaConfig, pipeline: &str, fetched_bytes: usize) -> Self {
+        // A response is inflated whole before the queue's limit counts it, and JSON can grow fortyfold.
+        let response_bytes = (fetched_bytes / 16).max(128 << 10).to_string();
         let mut shared = ClientConfig::new();
+        if !config.properties.contains_key("message.max.bytes") && !config.properties.contains_key("fetch.max.bytes") {
+            shared.set("fetch.max.bytes", &response_bytes).set("message.max.bytes", &response_bytes);
+        }
         shared
             .set("client.id", "lakeweir")
             .set("session.timeout.ms", "10000")
@@ -103,14 +108,19 @@ impl Context {
         let mut last = self.last_complaint.lock();
         if last.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
             *last = Some(Instant::now());
-            warn!(parent: &self.span, "Kafka: {reason}; retrying");
+            warn!(parent: &self.span, "Kafka: {}; retrying", without_quotation(reason));
         }
     }
 }
 
+/// librdkafka quotes the rest of a `sasl.oauthbearer.config` that it cannot read, and that may be a secret.
+fn without_quotation(report: &str) -> &str {
+    report.split_once(" beginning at: ").map_or(report, |(before, _)| before)
+}
+
 impl ClientContext for Context {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        debug!(parent: &self.span, "librdkafka {facility}: {message}");
+        debug!(parent: &self.span, "librdkafka {facility}: {}", without_quotation(message));
     }
 
     fn error(&self, _: KafkaError, reason: &str) {

@@ -98,8 +98,9 @@ impl Message<'_> {
         let fields = self.fields();
         let timestamp = unsafe { rd_kafka_message_timestamp(fields, ptr::null_mut()) };
         let (key, value) = unsafe { (bytes(fields.key, fields.key_len), bytes(fields.payload, fields.len)) };
-        chunk.push(Record { offset: fields.offset, timestamp_ms: (timestamp >= 0).then_some(timestamp), key, value });
-        chunk.span.epoch = Some(unsafe { rd_kafka_message_leader_epoch(fields) }).filter(|epoch| *epoch >= 0);
+        let epoch = Some(unsafe { rd_kafka_message_leader_epoch(fields) }).filter(|epoch| *epoch >= 0);
+        let timestamp_ms = (timestamp >= 0).then_some(timestamp);
+        chunk.push(Record { offset: fields.offset, timestamp_ms, epoch, key, value });
 
         let mut headers = ptr::null_mut();
         match check(unsafe { rd_kafka_message_headers(fields, &raw mut headers) }) {

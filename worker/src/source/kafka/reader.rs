@@ -80,7 +80,7 @@ impl Fetcher<'_> {
     fn seek(&mut self, span: Span, queue: &Queue) -> Result<()> {
         self.stop(&span.partition)?;
         queue.receive_from(&span.partition)?;
-        let list = list_of(&span.partition, Offset::Offset(span.from))?;
+        let list = list_of(&span.partition, Offset::Offset(span.epoch.map_or(span.from, |epoch| epoch.until)))?;
         self.client.incremental_assign(&list)?;
         if self.open.keys().all(|other| other.topic != span.partition.topic) {
             // Unasked, librdkafka takes up to a second to look for a new topic's leaders. It also retries by itself.
@@ -89,7 +89,7 @@ impl Fetcher<'_> {
         if let Some(epoch) = span.epoch {
             // Only a seek checks the epoch against the broker's log, and it fails until the fetcher has started.
             let deadline = Instant::now() + Duration::from_secs(30);
-            while let Err(error) = native::seek_at_epoch(self.client, &list, epoch) {
+            while let Err(error) = native::seek_at_epoch(self.client, &list, epoch.number) {
                 anyhow::ensure!(Instant::now() < deadline, error);
                 thread::sleep(Duration::from_millis(2));
             }
@@ -106,13 +106,24 @@ impl Fetcher<'_> {
         Ok(())
     }
 
+    fn lose(&mut self, partition: &Partition, truncated_at: Option<i64>) -> Result<()> {
+        if let Some(chunk) = self.open.get_mut(partition) {
+            send(self.outbox, chunk);
+            let lost = ReadEvent::Lost { partition: partition.clone(), lease: chunk.span.lease, truncated_at };
+            drop(self.outbox.blocking_send(lost));
+        }
+        self.stop(partition)
+    }
+
     /// Takes messages of one partition.
     fn accept(&mut self, messages: &[Message]) -> Result<()> {
         let partition = messages[0].partition();
         let Some(chunk) = self.open.get_mut(&partition) else { return Ok(()) };
         for message in messages {
             match message.error() {
-                None if message.offset() < chunk.span.to => {}
+                None if message.offset() < chunk.span.epoch.map_or(chunk.span.to, |epoch| epoch.until) => {}
+                // A record stands where there was only a marker.
+                None if message.offset() < chunk.span.to => return self.lose(&partition, Some(message.offset())),
                 None => {
                     message
                         .copy_to(chunk)
@@ -122,23 +133,13 @@ impl Fetcher<'_> {
                     }
                 }
                 Some((Code::PartitionEOF, _)) => {
-                    if message.offset() > chunk.span.to {
-                        // The transaction markers in between may belong to a later epoch.
-                        (chunk.span.to, chunk.span.epoch) = (message.offset(), None);
-                    }
+                    chunk.span.to = chunk.span.to.max(message.offset());
                     if chunk.span.caught_up_ms.replace(self.host.now_ms()).is_none() {
                         send(self.outbox, chunk);
                     }
                 }
                 Some((Code::AutoOffsetReset | Code::LogTruncation, reason)) => {
-                    send(self.outbox, chunk);
-                    let (lease, truncated_at) = (chunk.span.lease, truncation_point(&reason));
-                    drop(self.outbox.blocking_send(ReadEvent::Lost {
-                        partition: partition.clone(),
-                        lease,
-                        truncated_at,
-                    }));
-                    return self.stop(&partition);
+                    return self.lose(&partition, truncation_point(&reason));
                 }
                 // librdkafka passes over a batch that it cannot decode, which would lose its records.
                 Some((

@@ -1,0 +1,38 @@
+//! The question that comes before a change.
+
+use std::io::{IsTerminal, stdin};
+
+use anyhow::{Result, bail};
+
+use super::Usage;
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Consent {
+    /// Do not ask before changing anything
+    #[arg(short, long)]
+    yes: bool,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Consent {
+    /// False in a dry run. A refusal is an error.
+    pub fn is_given(self) -> Result<bool> {
+        if self.dry_run {
+            eprintln!("Nothing was changed.");
+            return Ok(false);
+        }
+        if self.yes {
+            return Ok(true);
+        }
+        if !stdin().is_terminal() {
+            bail!(Usage("nothing was changed, since there is no terminal to ask on; add --yes".into()));
+        }
+        eprint!("Go on? [y/N] ");
+        match stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(true),
+            _ => bail!("nothing was changed"),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! `lakeweir refresh`.
+
+use anyhow::Result;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::consent::Consent;
+use super::output::Output;
+use super::progress;
+use super::setup::{ConfigFile, Setup};
+use crate::pipeline::explain;
+use crate::repair::{Refresh, Refreshed};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Needed where the file has several
+    pipeline: Option<String>,
+    /// Replace only the table partitions for which this condition holds
+    #[arg(long = "where", value_name = "SQL")]
+    selection: Option<String>,
+    /// Go on even if rows are lost that the topics no longer hold
+    #[arg(long)]
+    discard_history: bool,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<()> {
+    let Arguments { config, pipeline, selection, discard_history, consent, output } = arguments;
+    let setup = Setup::load(config)?;
+    let (context, span) = setup.connect(setup.pipeline(pipeline)?, 1)?;
+    let work = async {
+        let refresh = Refresh::plan(&context, selection.as_deref(), discard_history).await?;
+        refresh.description.iter().for_each(|line| eprintln!("{line}"));
+        if !consent.is_given()? {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let Refreshed { version, rows_before, rows, dead_letters } = refresh.apply(&progress::bar("offsets")).await?;
+        output.print_counts(&[
+            ("version", version.cast_unsigned()),
+            ("rows_before", rows_before),
+            ("rows", rows),
+            ("dead_letters", dead_letters),
+            ("milliseconds", started.elapsed().as_millis() as u64),
+        ])
+    };
+    work.instrument(span).await.map_err(|error| explain(&context, error))
+}

@@ -1,0 +1,60 @@
+//! `lakeweir verify`.
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use tracing::Instrument;
+
+use super::output::{Output, say, say_field};
+use super::progress;
+use super::setup::{ConfigFile, Setup};
+use crate::inspect::{Check, verify};
+use crate::pipeline::explain;
+
+const SHOWN_KEYS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Needed where the file has several
+    pipeline: Option<String>,
+    /// Also rebuild the table in scratch_dir, and name the keys that differ
+    #[arg(long)]
+    drift: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<()> {
+    let setup = Setup::load(arguments.config)?;
+    let (context, span) = setup.connect(setup.pipeline(arguments.pipeline)?, 1)?;
+    let checks = verify(&context, arguments.drift, &progress::bar("offsets")).instrument(span).await;
+    let checks = checks.map_err(|error| explain(&context, error))?;
+    match arguments.output.json {
+        true => say(serde_json::to_string(&checks)?)?,
+        false => checks.iter().try_for_each(show)?,
+    }
+    let failed = checks.iter().filter(|check| !check.passed).map(|check| check.check).join(", ");
+    ensure!(failed.is_empty(), "{} fails these checks: {failed}", context.config.name);
+    Ok(())
+}
+
+fn show(check: &Check) -> Result<()> {
+    say_field(check.check, format!("{}: {}", if check.passed { "ok" } else { "FAILED" }, check.detail))?;
+    let Some((drift, command)) = check.drift.as_ref().zip(check.command.as_ref()) else { return Ok(()) };
+    for drifted in drift.keys.iter().take(SHOWN_KEYS) {
+        let fault = match (drifted.rows, drifted.expected_rows) {
+            (0, _) => "is missing".into(),
+            (rows, expected) if rows == expected => "has other values".into(),
+            (rows, expected) => format!("has {rows} rows, not {expected}"),
+        };
+        say_field("", format!("{} {fault}", serde_json::to_string(&drifted.key)?))?;
+    }
+    if drift.count > SHOWN_KEYS as u64 {
+        say_field(
+            "",
+            format!("and {} more; --json lists up to {}", drift.count - SHOWN_KEYS as u64, drift.keys.len()),
+        )?;
+    }
+    say(format!("To mend them: {command}"))
+}

@@ -1,0 +1,101 @@
+//! Turns the rows of a file into entries.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{Int32Type, Int64Type, Schema, SchemaRef};
+use itertools::Itertools;
+
+use super::files::{FileId, Files, Origin, Place};
+use super::keys::{Layout, position_of};
+use super::run::{Hash, Run};
+use super::shard::{self, SHARDS};
+use crate::outbox::deletes;
+use crate::strategy::Position;
+
+pub struct KeyReader {
+    origin: Origin,
+    layout: Layout,
+    has_whole_files: bool,
+    scope: BTreeSet<i32>,
+    /// The columns to read.
+    pub schema: SchemaRef,
+}
+
+impl KeyReader {
+    pub fn new(origin: Origin, layout: &Layout, scope: &BTreeSet<i32>) -> Result<Self> {
+        let (has_whole_files, layout) = (layout.has_whole_files(), layout.narrowed()?);
+        let schema = match origin {
+            Origin::Rows => layout.rows.clone(),
+            Origin::Deletes => Schema::new(deletes::fields()).into(),
+        };
+        Ok(Self { origin, layout, has_whole_files, scope: scope.clone(), schema })
+    }
+
+    /// Gives one run for each shard.
+    pub fn read(
+        &self,
+        file: FileId,
+        batches: impl Iterator<Item = Result<(u32, RecordBatch)>>,
+        files: &Files,
+    ) -> Result<Vec<Run>> {
+        let mut runs = (0..SHARDS).map(|_| self.layout.new_run()).collect_vec();
+        for batch in batches {
+            let (first, batch) = batch?;
+            let place = |row| Place { file, row: first + row as u32 };
+            let live = (0..batch.num_rows()).filter(|&row| files.origin_of_live(place(row)).is_some());
+            let take = |row, hash, facts: &[u8]| runs[shard::of(hash)].push(hash, place(row), facts);
+            match self.origin {
+                Origin::Rows => self.read_rows(&batch, live, take)?,
+                Origin::Deletes => self.read_deletes(&batch, live, take),
+            }
+        }
+        Ok(runs)
+    }
+
+    fn read_rows(
+        &self,
+        batch: &RecordBatch,
+        live: impl Iterator<Item = usize>,
+        mut take: impl FnMut(usize, Hash, &[u8]),
+    ) -> Result<()> {
+        let numbers = self.layout.kafka_partition.map(|column| batch.column(column).as_primitive::<Int32Type>());
+        let is_ours = |&row: &usize| {
+            numbers.is_none_or(|numbers| numbers.is_null(row) || self.scope.contains(&numbers.value(row)))
+        };
+        let mut greatest = Vec::new();
+        self.layout.for_each(batch, live.filter(is_ours), |row, hash, facts| {
+            if !self.has_whole_files {
+                take(row, hash, facts);
+            } else if *facts > *greatest {
+                greatest = facts.to_vec();
+                take(row, hash, facts);
+            }
+        })
+    }
+
+    fn read_deletes(
+        &self,
+        batch: &RecordBatch,
+        live: impl Iterator<Item = usize>,
+        mut take: impl FnMut(usize, Hash, &[u8]),
+    ) {
+        let [keys, versions] = [deletes::KEY, deletes::VERSION].map(|column| batch.column(column).as_binary::<i32>());
+        let settings = batch.column(deletes::SETTINGS).as_primitive::<Int64Type>();
+        let are_own = batch.column(deletes::IS_OWN_VERSION).as_boolean();
+        let (extras, mut facts) = (self.layout.extras(), Vec::new());
+        // One with no version bars only a replayed record, by its position. It gets the lowest.
+        let lowest: &[u8] = if self.layout.has_narrow_version() { &[0; 8] } else { &[] };
+        for row in live.filter(|&row| settings.value(row) == self.layout.settings) {
+            if versions.is_valid(row) || extras.position {
+                let position =
+                    Position { is_unversioned: !are_own.value(row), ..position_of(batch, deletes::POSITION, row) };
+                facts.clear();
+                facts.extend(if versions.is_valid(row) { versions.value(row) } else { lowest });
+                extras.append(0, None, position, &mut facts);
+                take(row, self.layout.hash(keys.value(row)), &facts);
+            }
+        }
+    }
+}

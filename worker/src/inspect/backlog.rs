@@ -1,0 +1,66 @@
+//! What the topics hold that the table does not.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+
+use crate::config::Start;
+use crate::pipeline::Context;
+use crate::source::{Offsets, ReadEvent, ReadOrder, partitions_of};
+use crate::table::Snapshot;
+
+/// A question waits this long for Kafka, where a worker would wait for ever.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct Backlog {
+    pub firsts: Offsets,
+    pub ends: Offsets,
+    /// The timestamp of the oldest record that the table lacks.
+    pub oldest_ms: Option<i64>,
+}
+
+pub async fn patiently<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, question).await.ok().context("Kafka does not answer")?
+}
+
+impl Backlog {
+    pub async fn of(context: &Context, snapshot: &Snapshot) -> Result<Self> {
+        let Context { cluster, config, ledger, .. } = context;
+        let partitions = partitions_of(&cluster.topics(&config.topics).await?);
+        let firsts = cluster.offsets(&partitions, Start::Earliest).await?;
+        let ends = cluster.offsets(&partitions, Start::Latest).await?;
+        let (mut reader, mut behind, mut oldest_ms) = (cluster.reader(1)?, BTreeSet::new(), None);
+        for (partition, &end) in &ends {
+            let offset = ledger.offset(snapshot, partition).max(firsts.get(partition).copied()).unwrap_or(end);
+            if offset < end {
+                behind.insert(partition.clone());
+                drop(reader.orders.send(ReadOrder::Seek {
+                    partition: partition.clone(),
+                    offset,
+                    epoch: None,
+                    lease: 0,
+                }));
+            }
+        }
+        while !behind.is_empty() {
+            match reader.events.recv().await.context("the Kafka reader has ended")? {
+                ReadEvent::Chunk(chunk) if chunk.len() > 0 || chunk.span.to >= ends[&chunk.span.partition] => {
+                    if behind.remove(&chunk.span.partition) {
+                        oldest_ms =
+                            chunk.records().filter_map(|record| record.timestamp_ms).take(1).chain(oldest_ms).min();
+                        drop(reader.orders.send(ReadOrder::Stop(chunk.span.partition)));
+                    }
+                }
+                ReadEvent::Chunk(_only_markers) => {}
+                ReadEvent::Lost { partition, .. } => drop(behind.remove(&partition)),
+                ReadEvent::Failed(error) => return Err(error),
+            }
+        }
+        Ok(Self { firsts, ends, oldest_ms })
+    }
+
+    pub fn lag(&self, now_ms: i64) -> Duration {
+        Duration::from_secs(self.oldest_ms.map_or(0, |oldest| (now_ms - oldest).max(0) / 1000).cast_unsigned())
+    }
+}

@@ -1,0 +1,142 @@
+//! What `lakeweir status` knows of one pipeline.
+
+use anyhow::Result;
+use chrono::{DateTime, SecondsFormat};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::backlog::{Backlog, patiently};
+use crate::outbox::Tables;
+use crate::pipeline::ledger::{Fact, REFRESHED};
+use crate::pipeline::{Context, bounds, explain, open};
+use crate::source::Partition;
+use crate::table::log::Entry;
+use crate::table::{Table, Version, stats};
+
+const RECENT_ENTRIES: usize = 30;
+
+#[derive(Serialize)]
+pub struct Status {
+    pub pipeline: String,
+    pub table: String,
+    pub strategy: String,
+    pub key: Vec<String>,
+    pub order_by: Vec<String>,
+    /// None until the table exists.
+    pub version: Option<Version>,
+    pub last_commit: Option<String>,
+    /// The version that it made.
+    pub last_refresh: Option<Version>,
+    pub rows: u64,
+    pub files: usize,
+    pub bytes: u64,
+    pub dead_letters: u64,
+    pub partitions: Vec<PartitionStatus>,
+    /// None where Kafka does not answer.
+    pub lag_seconds: Option<u64>,
+    /// The median of the recent ones.
+    pub commit_cost: Option<Cost>,
+    /// Its time is an estimate, from the quickest of the recent commits.
+    pub refresh_cost: Option<Cost>,
+    pub would_stop: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct PartitionStatus {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: Option<i64>,
+    pub lag: Option<i64>,
+    /// The newest event time, where there is a `lookback`.
+    pub watermark: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Cost {
+    pub records: u64,
+    pub bytes: u64,
+    pub seconds: f64,
+}
+
+impl Status {
+    pub async fn of(context: &Context) -> Result<Self> {
+        let Context { config, ledger, host, .. } = context;
+        let tables = Tables::open(&context.table, &context.state).await?;
+        let snapshot = tables.main.snapshot();
+        let (backlog, would_stop) = match patiently(Backlog::of(context, snapshot)).await {
+            Ok(backlog) => (Some(backlog), patiently(find_stop(context, &tables)).await.err()),
+            Err(error) => (None, Some(error)),
+        };
+        let ends = backlog.as_ref().map(|backlog| &backlog.ends);
+        let known = ends.map_or_else(|| ledger.offsets(snapshot), Clone::clone);
+        let partition = |partition: &Partition| {
+            let offset = ledger.offset(snapshot, partition);
+            let lag = backlog
+                .as_ref()
+                .and_then(|all| Some(all.ends.get(partition)? - offset.or(all.firsts.get(partition).copied())?));
+            let watermark = ledger.fact(snapshot, Fact::Watermark, partition).and_then(|micros| time(micros / 1000));
+            PartitionStatus { topic: partition.topic.to_string(), partition: partition.number, offset, lag, watermark }
+        };
+        let (last_commit, mut costs) = recent_commits(&tables.main).await?;
+        costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        let bytes = snapshot.files.values().map(|add| add.size).sum();
+        let refresh_cost = backlog.as_ref().and_then(|backlog| {
+            let start = |of: &Partition| ledger.fact(snapshot, Fact::First, of).max(backlog.firsts.get(of).copied());
+            let read = backlog.firsts.keys().filter_map(|of| Some((ledger.offset(snapshot, of)? - start(of)?).max(0)));
+            let records = read.sum::<i64>().cast_unsigned();
+            let pace = costs.iter().map(|cost| cost.seconds / cost.records as f64).min_by(f64::total_cmp)?;
+            Some(Cost { records, bytes, seconds: pace * records as f64 })
+        });
+        Ok(Self {
+            pipeline: config.name.clone(),
+            table: config.table.to_string(),
+            strategy: config.strategy.to_string(),
+            key: config.key().1.to_vec(),
+            order_by: config.order_by.clone(),
+            version: snapshot.exists().then_some(snapshot.version),
+            last_commit,
+            last_refresh: snapshot.txn(REFRESHED),
+            rows: stats::live_rows(snapshot.files.values()),
+            files: snapshot.files.len(),
+            bytes,
+            dead_letters: stats::live_rows(tables.dead_letters.table.snapshot().files.values()),
+            partitions: known.keys().map(partition).collect(),
+            lag_seconds: backlog.as_ref().map(|backlog| backlog.lag(host.now_ms()).as_secs()),
+            commit_cost: costs.get(costs.len() / 2).copied(),
+            refresh_cost,
+            would_stop: would_stop.map(|error| format!("{:#}", explain(context, error))),
+        })
+    }
+}
+
+/// Fails as a worker that started now would.
+async fn find_stop(context: &Context, tables: &Tables) -> Result<()> {
+    if !tables.main.snapshot().exists() {
+        return open::check(&context.config, &context.host);
+    }
+    open::plan(context, tables, &open::existing_input(context, &tables.main).await?, None).await?;
+    let partitions = context.ledger.offsets(tables.main.snapshot()).into_keys().collect_vec();
+    let firsts = context.cluster.offsets(&partitions, crate::config::Start::Earliest).await?;
+    bounds::check_all(context, Table::open(context.table.clone()).await?.snapshot(), &firsts).await
+}
+
+/// The time of the newest commit of records, and the cost of each recent one.
+async fn recent_commits(table: &Table) -> Result<(Option<String>, Vec<Cost>)> {
+    let (mut last, mut costs) = (None, Vec::new());
+    for version in (0..=table.snapshot().version).rev().take(RECENT_ENTRIES) {
+        let Some(entry) = Entry::read(table.store(), version).await? else { break };
+        let (info, notes) = (entry.info(), &entry.info()["lakeweir"]);
+        let records =
+            notes["outcomes"].as_object().map_or(0, |counts| counts.values().filter_map(|count| count.as_u64()).sum());
+        if records > 0 {
+            last = last.or_else(|| time(info["timestamp"].as_i64()?));
+            let cost = notes["cost"]["bytes"].as_u64().zip(notes["cost"]["millis"].as_f64());
+            costs.extend(cost.map(|(bytes, millis)| Cost { records, bytes, seconds: millis.max(1.0) / 1000.0 }));
+        }
+    }
+    Ok((last, costs))
+}
+
+fn time(ms: i64) -> Option<String> {
+    Some(DateTime::from_timestamp_millis(ms)?.to_rfc3339_opts(SecondsFormat::Secs, true))
+}

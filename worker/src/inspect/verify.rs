@@ -1,0 +1,112 @@
+//! The checks of `lakeweir verify`.
+
+use anyhow::{Result, ensure};
+use humantime::format_duration;
+use itertools::Itertools;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::backlog::{Backlog, patiently};
+use super::{trend, uniqueness};
+use crate::config::Thresholds;
+use crate::pipeline::Context;
+use crate::repair::{Drift, Progress, find_drift};
+use crate::table::Table;
+
+#[derive(Serialize)]
+pub struct Check {
+    pub check: &'static str,
+    pub passed: bool,
+    pub detail: String,
+    #[serde(flatten)]
+    pub drift: Option<Drift>,
+    /// The command that mends the drift.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+}
+
+impl Check {
+    fn new(check: &'static str, passed: bool, detail: String) -> Self {
+        Self { check, passed, detail, drift: None, command: None }
+    }
+}
+
+pub async fn verify(context: &Context, with_drift: bool, progress: Progress<'_>) -> Result<Vec<Check>> {
+    let (table, limits) = (Table::open(context.table.clone()).await?, &context.config.verify);
+    ensure!(table.snapshot().exists(), "{} does not exist yet; `lakeweir run` creates it", context.config.table);
+    let lag = patiently(Backlog::of(context, table.snapshot())).await?.lag(context.host.now_ms());
+    let (found, allowed) = (format_duration(lag), format_duration(limits.max_lag));
+    let mut checks = vec![
+        unique(context, &table).await?,
+        Check::new(
+            "freshness",
+            lag <= limits.max_lag,
+            format!("the table is {found} behind the topics; max_lag is {allowed}"),
+        ),
+        row_count(&trend::row_counts(&table, limits.trend_window).await?, limits),
+    ];
+    if with_drift {
+        checks.push(drifted(context, find_drift(context, progress).await?)?);
+    }
+    Ok(checks)
+}
+
+async fn unique(context: &Context, table: &Table) -> Result<Check> {
+    Ok(match uniqueness::check(context, &table.definition()?).await? {
+        None => Check::new("uniqueness", false, "the table lacks the columns that tell its rows apart".into()),
+        Some(found) if found.breaches == 0 => Check::new("uniqueness", true, found.rule),
+        Some(found) => {
+            let examples = found.examples.into_iter().map(Value::Object).join(", ");
+            Check::new(
+                "uniqueness",
+                false,
+                format!("{} keys break the rule that {}, such as {examples}", found.breaches, found.rule),
+            )
+        }
+    })
+}
+
+/// `counts` ends with the present one.
+fn row_count(counts: &[u64], limits: &Thresholds) -> Check {
+    let (now, most) = (counts[counts.len() - 1], counts.iter().copied().max().unwrap_or(0));
+    let percent = |rows: u64, of: u64| 100.0 * rows as f64 / of.max(1) as f64;
+    let first = counts.iter().copied().find(|rows| *rows > 0).unwrap_or(0);
+    let (drop, growth) = (percent(most - now, most), percent(now.saturating_sub(first), first));
+    let (passed, detail) = match limits.max_row_growth.filter(|limit| growth > *limit) {
+        Some(limit) => {
+            (false, format!("{now} rows, {growth:.1}% more than the earlier {first}; max_row_growth is {limit}%"))
+        }
+        None => {
+            let limit = limits.max_row_drop;
+            (drop <= limit, format!("{now} rows, {drop:.1}% below the peak of {most}; max_row_drop is {limit}%"))
+        }
+    };
+    Check::new("row_count", passed, detail)
+}
+
+fn drifted(context: &Context, drift: Drift) -> Result<Check> {
+    let mut detail = format!("{} keys differ from a rebuild", drift.count);
+    if drift.unchecked > 0 {
+        detail += &format!(", and {} cannot be checked, since the topics do not hold their records", drift.unchecked);
+    }
+    let selection =
+        drift.selection.as_ref().map(|sql| shlex::try_join(["--where", sql]).map(|words| format!(" {words}")));
+    let command = format!("lakeweir refresh {}{}", context.selector, selection.transpose()?.unwrap_or_default());
+    let passed = drift.count == 0;
+    Ok(Check { drift: Some(drift), command: (!passed).then_some(command), ..Check::new("drift", passed, detail) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drop_counts_from_the_peak_and_growth_from_the_first_rows() {
+        let limits = Thresholds { max_row_growth: Some(100.0), ..Thresholds::default() };
+        for (counts, passes) in
+            [(&[0][..], true), (&[0, 50, 100, 90], true), (&[80, 100, 89], false), (&[0, 50, 101], false)]
+        {
+            assert_eq!(row_count(counts, &limits).passed, passes, "{counts:?}");
+        }
+    }
+}

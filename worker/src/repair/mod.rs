@@ -1,0 +1,17 @@
+//! The commands that mend a table, and the comparison that says whether it needs it. All are safe beside workers.
+
+mod coverage;
+mod drift;
+mod rebuild;
+mod refresh;
+mod replay;
+mod selection;
+mod swap;
+
+pub use drift::{Drift, find_drift};
+pub use refresh::{Refresh, Refreshed};
+pub use replay::{Replayed, replay};
+pub use selection::BadSelection;
+
+/// Is told how much of the work is done, and how much there is.
+pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Send + Sync);

@@ -1,0 +1,153 @@
+//! Runs the pipeline into a table of its own, up to exact offsets and outside the consumer group.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::Progress;
+use super::coverage::{Coverage, Stretch};
+use crate::maintenance::{Effort, Maintenance};
+use crate::outbox::Tables;
+use crate::pipeline::Context;
+use crate::pipeline::batch::Batch;
+use crate::pipeline::claim::{begin_at, identities};
+use crate::pipeline::committer::{Commit, Committer};
+use crate::pipeline::input::Input;
+use crate::pipeline::plan::Plan;
+use crate::pipeline::prepare::{Prepared, prepare};
+use crate::source::{Offsets, ReadEvent, ReadOrder, Topics};
+use crate::table::{Draft, Metadata, Outcome, Protocol, Store};
+
+pub struct Rebuild {
+    context: Arc<Context>,
+    pub plan: Arc<Plan>,
+    tables: Arc<Mutex<Tables>>,
+    writer: Arc<Mutex<(Committer, Maintenance)>>,
+    pub offsets: Offsets,
+    pub coverage: Coverage,
+}
+
+impl Rebuild {
+    /// Creates the table and its side tables in `folder`, which is empty.
+    pub async fn start(real: &Context, folder: &Store, input: &Input, shape: (Protocol, Metadata)) -> Result<Self> {
+        let metrics = crate::telemetry::Telemetry::new()?.pipeline(&real.config.name);
+        let context =
+            Arc::new(Context { table: folder.child("table"), state: folder.child("state"), metrics, ..real.clone() });
+        let mut tables = Tables::open(&context.table, &context.state).await?;
+        let draft = Draft { protocol: Some(shape.0), metadata: Some(shape.1), ..Draft::new("CREATE TABLE") };
+        ensure!(tables.main.commit(draft).await? == Outcome::Landed, "{} is in use", folder.url());
+        let plan = Arc::new(Plan::new(&context.config, input, tables.main.definition()?, context.host.random())?);
+        let committer = Committer::new(&context, &plan, tables);
+        let tables = committer.tables();
+        let writer = Arc::new(Mutex::new((committer, Maintenance::new(context.clone(), tables.clone()))));
+        Ok(Self { context, plan, tables, writer, offsets: Offsets::new(), coverage: Coverage::default() })
+    }
+
+    pub async fn tables(&self) -> MutexGuard<'_, Tables> {
+        self.tables.lock().await
+    }
+
+    pub async fn advance(&mut self, stretch: &Stretch, progress: Progress<'_>) -> Result<()> {
+        self.claim(stretch).await?;
+        let Context { cluster, config, budget, host, .. } = &*self.context.clone();
+        let (chunks_at_once, chunk_records) = self.plan.chunking(&self.context);
+        let mut reader = cluster.reader(chunk_records)?;
+        let mut behind = BTreeSet::new();
+        for (partition, &goal) in &stretch.goal {
+            let offset = self.offsets[partition];
+            ensure!(offset <= goal, "the table's offset of {partition} was set back meanwhile; try again");
+            if offset < goal {
+                behind.insert(partition.clone());
+                drop(reader.orders.send(ReadOrder::Seek {
+                    partition: partition.clone(),
+                    offset,
+                    epoch: None,
+                    lease: 0,
+                }));
+            }
+        }
+        let mut decoding = FuturesOrdered::<BoxFuture<Result<Prepared>>>::new();
+        let (mut batch, mut committing) = (Batch::default(), JoinSet::<Result<()>>::new());
+        while !behind.is_empty() || !decoding.is_empty() {
+            if behind.is_empty() || decoding.len() >= chunks_at_once {
+                let Some(prepared) = decoding.next().await else { continue };
+                let prepared: Prepared = prepared?;
+                if let Some(rejection) = &prepared.failure {
+                    let (partition, offset) = (&prepared.span.partition, prepared.span.to);
+                    bail!(
+                        "the record of {partition} at offset {offset} is bad, and on_error is fail: {}",
+                        rejection.error
+                    );
+                }
+                batch.push(prepared);
+                if batch.reaches(config.commit_max_rows, config.commit_max_bytes.min(budget.batch)) {
+                    committing.join_next().await.transpose()?.transpose()?;
+                    committing.spawn(self.commit(std::mem::take(&mut batch), &stretch.topics).in_current_span());
+                }
+                continue;
+            }
+            let mut chunk = match reader.events.recv().await.context("the Kafka reader has ended")? {
+                ReadEvent::Chunk(chunk) if behind.contains(&chunk.span.partition) => chunk,
+                ReadEvent::Lost { partition, .. } if behind.contains(&partition) => {
+                    bail!("Kafka has deleted records of {partition} while they were being read; try again")
+                }
+                ReadEvent::Failed(error) => return Err(error),
+                _past_the_goal => continue,
+            };
+            let partition = chunk.span.partition.clone();
+            if chunk.span.to >= stretch.goal[&partition] {
+                chunk.cut_at(stretch.goal[&partition]);
+                behind.remove(&partition);
+                drop(reader.orders.send(ReadOrder::Stop(partition.clone())));
+            }
+            self.coverage.add(&chunk);
+            self.offsets.insert(partition, chunk.span.to);
+            progress(
+                stretch.starts.iter().map(|(of, &start)| (self.offsets[of] - start).max(0) as u64).sum(),
+                stretch.len(),
+            );
+            let plan = self.plan.clone();
+            decoding.push_back(host.spawn(move || prepare(&plan, chunk, false)).boxed());
+        }
+        committing.join_next().await.transpose()?.transpose()?;
+        self.commit(batch, &stretch.topics).await
+    }
+
+    /// Gives the partitions that are new to the rebuild their first offsets.
+    async fn claim(&mut self, stretch: &Stretch) -> Result<()> {
+        let mut tables = self.tables.lock().await;
+        let mut txns = identities(&self.context, tables.main.snapshot(), &stretch.topics);
+        txns.retain(|id, _| tables.main.snapshot().txn(id).is_none());
+        for (partition, &start) in &stretch.starts {
+            if !self.offsets.contains_key(partition) {
+                self.offsets.insert(partition.clone(), start);
+                txns.extend(begin_at(&self.context, partition, start));
+            }
+        }
+        let draft = Draft { txns, ..Draft::new("STREAMING UPDATE") };
+        ensure!(draft.is_empty() || tables.main.commit(draft).await? == Outcome::Landed, "the rebuild was disturbed");
+        Ok(())
+    }
+
+    fn commit(&self, batch: Batch, topics: &Topics) -> impl Future<Output = Result<()>> + use<> {
+        let (writer, tables, topics) = (self.writer.clone(), self.tables.clone(), topics.clone());
+        let (assigned, is_empty) = (self.offsets.keys().cloned().collect(), batch.is_empty());
+        async move {
+            let (committer, maintenance) = &mut *writer.lock().await;
+            {
+                let mut tables = tables.lock().await;
+                let commit = committer.commit(&mut tables, batch, &assigned, &topics).await?;
+                ensure!(is_empty || matches!(commit, Commit::Landed(_)), "the rebuild was disturbed");
+                tables.publish().await?;
+            }
+            maintenance.pass(Effort::Routine).await.map(drop)
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The commit that puts a rebuild's files in the place of a table's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use itertools::Itertools;
+
+use super::coverage::{Coverage, Stretch};
+use super::selection::Selection;
+use crate::outbox::{Delivery, Tables, dead_letters};
+use crate::pipeline::Context;
+use crate::pipeline::claim::identities;
+use crate::pipeline::ledger::{Fact, GENERATION, HOLD, LOGIC, REFRESHED, Txns};
+use crate::pipeline::reposition::{forget_gone_partitions, move_to};
+use crate::table::vector::{self, VectorWriter};
+use crate::table::{Add, Draft, Snapshot, Store, Table, partition, read_live_rows, stats};
+
+/// The copies that earlier tries have made.
+#[derive(Default)]
+pub struct Swap {
+    /// By the path in the rebuild: the copy's path, and when it was made.
+    copies: BTreeMap<String, (String, i64)>,
+    barrier: i64,
+}
+
+impl Swap {
+    pub async fn draft(
+        &mut self,
+        context: &Context,
+        tables: &mut Tables,
+        rebuilt: &Tables,
+        selection: &Selection,
+        stretch: &Stretch,
+        coverage: &Coverage,
+    ) -> Result<Draft> {
+        let (snapshot, now_ms) = (tables.main.snapshot(), context.host.now_ms());
+        if std::mem::replace(&mut self.barrier, tables.main.vacuum_barrier()) != self.barrier {
+            self.copies.clear();
+        }
+        let mut draft = Draft {
+            removes: selection.files(snapshot)?.iter().map(|add| add.removal(now_ms, true)).collect(),
+            adds: self.copy(&rebuilt.main, selection.files(rebuilt.main.snapshot())?, &context.table).await?,
+            txns: [(HOLD.into(), 0), (REFRESHED.into(), snapshot.version + 1)].into(),
+            ..Draft::new("REFRESH")
+        };
+        if !selection.is_whole() {
+            return Ok(draft);
+        }
+        draft.txns.extend(fresh_start(context, snapshot, stretch));
+        let all = |table: &Table| table.snapshot().files.values().cloned().collect_vec();
+
+        // A dead letter whose record the topic no longer holds is all that is left of it, and stays.
+        let (side, mut covered) = (&tables.dead_letters, Vec::new());
+        let select = |letters| covered.push(dead_letters::select(&letters, |letter| coverage.has(letter)));
+        read_live_rows(&side.table, &dead_letters::identity_columns(), select).await?;
+        let withdraws = side.stage(&covered.into_iter().collect::<Result<Vec<_>>>()?).await?;
+        let files =
+            self.copy(&rebuilt.dead_letters.table, all(&rebuilt.dead_letters.table), side.table.store()).await?;
+        side.announce(Delivery { clears: false, withdraws, files }, snapshot, &mut draft)?;
+
+        let side = &tables.deletes;
+        let files = self.copy(&rebuilt.deletes.table, all(&rebuilt.deletes.table), side.table.store()).await?;
+        side.announce(
+            Delivery { clears: side.table.snapshot().exists(), withdraws: None, files },
+            snapshot,
+            &mut draft,
+        )?;
+        Ok(draft)
+    }
+
+    async fn copy(&mut self, from: &Table, files: Vec<Arc<Add>>, to: &Store) -> Result<Vec<Arc<Add>>> {
+        let (host, store) = (to.host(), from.store());
+        let (mut vectors, mut adds) = (VectorWriter::new(host.uuid()), Vec::new());
+        for (add, mask) in files.iter().zip(vector::read(store, &files).await?) {
+            if !self.copies.contains_key(&add.path) {
+                let key = store.key_of(&add.path)?;
+                let (bytes, _) = store.get(&key).await?.ok_or_else(|| store.missing(&key))?;
+                let folder = partition::folder(&from.snapshot().metadata.partition_columns, &add.partition_values);
+                let key = partition::data_file_key(&folder, host);
+                to.put(&key, bytes).await?;
+                self.copies.insert(add.path.clone(), (partition::uri(&key), host.now_ms()));
+            }
+            let (path, modification_time) = self.copies[&add.path].clone();
+            let copy = Add { path, modification_time, data_change: true, ..Add::clone(add) };
+            let rows = u32::try_from(stats::rows(add).context("a rebuilt file has no statistics")?)?;
+            adds.push(if mask.is_empty() { copy.into() } else { vectors.push(&copy, rows, &mask, true)? });
+        }
+        vectors.upload(to).await?;
+        Ok(adds)
+    }
+}
+
+/// Ties the table to the present settings and topics alone, and lifts every stop.
+fn fresh_start(context: &Context, snapshot: &Snapshot, stretch: &Stretch) -> Txns {
+    let ledger = &context.ledger;
+    let mut txns: Txns = snapshot.txns_under(LOGIC).map(|(hash, _)| (format!("{LOGIC}{hash}"), 0)).collect();
+    txns.extend(identities(context, snapshot, &stretch.topics));
+    txns.insert(GENERATION.into(), snapshot.txn(GENERATION).unwrap_or(0) + 1);
+    for (partition, &goal) in &stretch.goal {
+        if ledger.offset(snapshot, partition) != Some(goal)
+            || ledger.is_recreated(snapshot, &partition.topic, &stretch.topics)
+        {
+            txns.extend(move_to(ledger, snapshot, partition, goal));
+        }
+        let facts = [
+            (Fact::First, stretch.starts[partition]),
+            (Fact::CaughtUp, context.host.now_ms()),
+            (Fact::Accepted, stretch.ends[partition]),
+        ];
+        txns.extend(facts.map(|(fact, value)| (ledger.fact_id(fact, partition), value)));
+    }
+    forget_gone_partitions(ledger, snapshot, &stretch.goal, &mut txns);
+    txns
+}

@@ -1,0 +1,118 @@
+//! What a strategy is told of a row, a remembered delete or a record.
+//!
+//! The index keeps it as one string of bytes: the version, and then those extras that the pipeline needs.
+
+/// Which extras follow the version.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Extras {
+    /// The hash of `row_key`.
+    pub twin: bool,
+    pub valid_to: bool,
+    /// Only `replay` needs it.
+    pub position: bool,
+}
+
+/// Where in Kafka a row or a delete came from.
+#[derive(Clone, Copy, Default)]
+pub struct Position {
+    /// A hash of the topic and the partition's number.
+    pub partition: u64,
+    pub offset: i64,
+    /// Set for a delete that had no version of its own.
+    pub is_unversioned: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub bytes: &'a [u8],
+    pub extras: Extras,
+}
+
+/// A row of the table, or a remembered delete.
+#[derive(Clone, Copy)]
+pub struct Held<'a> {
+    /// How a verdict names it.
+    pub at: usize,
+    pub is_row: bool,
+    pub facts: Facts<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Upsert,
+    Delete { has_version: bool, sent: Option<u64> },
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    /// How a verdict names it.
+    pub at: usize,
+    pub change: Change,
+    pub facts: Facts<'a>,
+}
+
+const TWIN_BYTES: usize = 16;
+const VALID_TO_BYTES: usize = 8;
+const POSITION_BYTES: usize = 17;
+
+impl Extras {
+    pub fn append(self, twin: u128, valid_to: Option<u64>, position: Position, to: &mut Vec<u8>) {
+        if self.twin {
+            to.extend(twin.to_le_bytes());
+        }
+        if self.valid_to {
+            to.extend(valid_to.unwrap_or(u64::MAX).to_le_bytes());
+        }
+        if self.position {
+            to.extend(position.partition.to_le_bytes());
+            to.extend(position.offset.to_le_bytes());
+            to.push(position.is_unversioned.into());
+        }
+    }
+
+    fn bytes(self) -> usize {
+        TWIN_BYTES * usize::from(self.twin)
+            + VALID_TO_BYTES * usize::from(self.valid_to)
+            + POSITION_BYTES * usize::from(self.position)
+    }
+}
+
+impl<'a> Facts<'a> {
+    /// These compare as the values of `order_by` do.
+    #[inline]
+    pub fn version(&self) -> &'a [u8] {
+        &self.bytes[..self.bytes.len() - self.extras.bytes()]
+    }
+
+    /// A version that is one timestamp.
+    pub fn time(&self) -> u64 {
+        u64::from_be_bytes(self.word(0))
+    }
+
+    pub fn twin(&self) -> Option<u128> {
+        self.extras.twin.then(|| u128::from_le_bytes(self.word(self.version().len())))
+    }
+
+    pub fn valid_to(&self) -> Option<u64> {
+        let at = self.version().len() + TWIN_BYTES * usize::from(self.extras.twin);
+        self.extras.valid_to.then(|| u64::from_le_bytes(self.word(at))).filter(|time| *time != u64::MAX)
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        let at = self.extras.position.then(|| self.bytes.len() - POSITION_BYTES)?;
+        let (partition, offset) = (u64::from_le_bytes(self.word(at)), i64::from_le_bytes(self.word(at + 8)));
+        Some(Position { partition, offset, is_unversioned: self.bytes[at + 16] != 0 })
+    }
+
+    fn word<const N: usize>(&self, at: usize) -> [u8; N] {
+        self.bytes[at..].first_chunk().copied().unwrap_or([0; N])
+    }
+}
+
+impl<'a> Record<'a> {
+    /// None for a delete that has none.
+    #[inline]
+    pub fn version(&self) -> Option<&'a [u8]> {
+        (!matches!(self.change, Change::Delete { has_version: false, .. })).then(|| self.facts.version())
+    }
+}

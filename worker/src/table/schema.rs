@@ -1,0 +1,90 @@
+//! Widens a table's schema in its own JSON, so that the columns that are there keep every detail.
+
+use anyhow::{Context, Result};
+use arrow::datatypes::{FieldRef, Fields, Schema};
+use deltalake::kernel::StructType;
+use deltalake::kernel::engine::arrow_conversion::TryIntoKernel;
+use serde_json::{Value, json};
+
+use super::action::Metadata;
+
+pub fn to_json(fields: &Fields) -> Result<Value> {
+    let schema: StructType = (&Schema::new(fields.clone())).try_into_kernel()?;
+    Ok(serde_json::to_value(&schema)?)
+}
+
+impl Metadata {
+    /// Adds what the table lacks of `fields`, inside structs too. Gives the first field whose type contradicts its
+    /// column's, and then changes nothing.
+    pub fn add_fields(&mut self, fields: &Fields) -> Result<Option<FieldRef>> {
+        let before: Value = serde_json::from_str(&self.schema_string).context("cannot read the table's schema")?;
+        let mut schema = before.clone();
+        for (field, wanted) in fields.iter().zip(to_json(fields)?["fields"].as_array().into_iter().flatten()) {
+            if widen(&mut schema, &json!({"type": "struct", "fields": [wanted]})).is_none() {
+                return Ok(Some(field.clone()));
+            }
+        }
+        if schema != before {
+            self.schema_string = schema.to_string();
+        }
+        Ok(None)
+    }
+}
+
+/// None where the two types differ in more than letter case, what may be null, and the fields that they have.
+fn widen(stored: &mut Value, wanted: &Value) -> Option<()> {
+    match wanted["type"].as_str().filter(|_| stored["type"] == wanted["type"]) {
+        Some("array") => widen(&mut stored["elementType"], &wanted["elementType"]),
+        Some("map") => {
+            widen(&mut stored["keyType"], &wanted["keyType"])?;
+            widen(&mut stored["valueType"], &wanted["valueType"])
+        }
+        Some(_) => {
+            let (fields, name) =
+                (stored["fields"].as_array_mut()?, |of: &Value| of["name"].as_str().map(str::to_lowercase));
+            for field in wanted["fields"].as_array()? {
+                match fields.iter_mut().find(|present| name(present) == name(field)) {
+                    Some(present) => widen(&mut present["type"], &field["type"])?,
+                    None => {
+                        fields.push(field.clone());
+                        fields.last_mut()?["nullable"] = true.into();
+                    }
+                }
+            }
+            Some(())
+        }
+        None => (stored == wanted).then_some(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{parse_ddl, to_ddl};
+    use crate::host::Host;
+    use crate::table::{Definition, Protocol};
+
+    fn widened(wanted: &str) -> Result<String, String> {
+        let stored = parse_ddl("id INT NOT NULL, lines ARRAY<STRUCT<Sku: STRING>>").unwrap();
+        let mut metadata = Metadata::new(&stored, &[], [].into(), &Host::real()).unwrap();
+        match metadata.add_fields(&parse_ddl(wanted).unwrap()).unwrap() {
+            Some(clash) => Err(clash.name().clone()),
+            None => Ok(to_ddl(&Definition::of(&Protocol::default(), &metadata).unwrap().fields)),
+        }
+    }
+
+    #[test]
+    fn fields_are_gained_at_every_depth_and_are_nullable() {
+        let after = widened("LINES ARRAY<STRUCT<n: INT NOT NULL, sku: STRING>>, note STRING NOT NULL").unwrap();
+        assert_eq!(after, "id INT NOT NULL, lines ARRAY<STRUCT<Sku: STRING, n: INT>>, note STRING");
+    }
+
+    #[test]
+    fn another_type_is_a_clash_at_every_depth() {
+        for (wanted, clash) in
+            [("id BIGINT", "id"), ("lines ARRAY<STRUCT<sku: INT>>", "lines"), ("lines STRING", "lines")]
+        {
+            assert_eq!(widened(wanted), Err(clash.into()));
+        }
+    }
+}
