@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.gate import Gate, gate_before
 from harness.kafka import Kafka, Topic
 from harness.lakeweir import Lakeweir
 from harness.servers import Servers
@@ -55,3 +56,9 @@ def lakeweir(binary: Path, servers: Servers, kafka: Kafka, tmp_path: Path) -> It
         yield lakeweir
     for log in lakeweir.logs():
         print(f"--- {log}\n{log.read_text(errors='replace')[-4000:]}")
+
+
+@pytest.fixture
+def gate(servers: Servers) -> Iterator[Gate]:
+    with gate_before(servers.storage["aws_endpoint_url"]) as gate:
+        yield gate

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow
 
 from harness.kafka import Message, Topic
+from harness.lakeweir import Lakeweir
 from harness.readers import agreed_rows
 from harness.table import Table
 
@@ -55,6 +56,20 @@ def pipeline(topic: Topic | str, table: Table, strategy: str, **settings: Any) -
         **STRATEGY_SETTINGS[strategy],
         **settings,
     }
+
+
+def ingest(lakeweir: Lakeweir, topic: Topic, records: Iterable[Level]) -> None:
+    topic.send(messages(records))
+    lakeweir.run_until_end()
+
+
+def scaled(records: Iterable[Level], factor: int) -> list[Level]:
+    """What `scaling(factor)` makes of them."""
+    return [level._replace(quantity=level.quantity * factor) for level in records]
+
+
+def scaling(factor: int) -> str:
+    return f"SELECT sku, revision, CAST(quantity * {factor} AS INT) AS quantity FROM source"
 
 
 def stored(table: Table) -> list[Level]:

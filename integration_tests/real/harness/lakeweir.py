@@ -1,6 +1,7 @@
 """The binary under test, with one configuration file."""
 
 import json
+import os
 import shlex
 import subprocess
 from collections.abc import Mapping
@@ -27,6 +28,7 @@ class Lakeweir:
         self.servers = servers
         self.config = folder / "lakeweir.toml"
         self.group = unique_name("group")
+        self.kafka_settings = {"brokers": servers.brokers}
         self.kafka_properties = {
             "session.timeout.ms": str(SESSION_TIMEOUT_SECONDS * 1000),
             "heartbeat.interval.ms": "500",
@@ -41,7 +43,7 @@ class Lakeweir:
         """Writes the file anew, with these pipelines."""
         sections: dict[str, Settings] = {
             "worker": self.worker_settings,
-            "kafka": {"brokers": self.servers.brokers},
+            "kafka": self.kafka_settings,
             "kafka.properties": {"group.id": self.group, **self.kafka_properties},
             **{f"pipelines.{name}": settings for name, settings in pipelines.items()},
         }
@@ -78,12 +80,27 @@ class Lakeweir:
         """Returns the log."""
         return self.call("run", "--until-end", status=status).stderr
 
-    def results(self, command: str, *arguments: str) -> list[dict[str, Any]]:
+    def results(self, command: str, *arguments: str, status: int = 0) -> list[dict[str, Any]]:
         """The rows that a command prints with `--json`."""
-        return list(json.loads(self.call(command, "--json", *arguments).stdout))
+        return list(json.loads(self.call(command, "--json", *arguments, status=status).stdout))
 
-    def start(self) -> Worker:
-        self.workers.append(Worker(self.command_line("run"), self._new_log("worker")))
+    def paste(self, text: str) -> None:
+        """Gives a shell a command that Lakeweir has printed, and expects exit status 0."""
+        script = f'lakeweir() {{ "$BINARY" "$@"; }}\n{text}'
+        with (log := self._new_log("shell")).open("wb") as output:
+            status = subprocess.run(
+                ["bash", "-c", script],
+                env={**os.environ, "BINARY": str(self.binary)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                timeout=PATIENCE_SECONDS,
+            ).returncode
+        if status != 0:
+            raise AssertionError(f"{text} exited with {status}:\n{log.read_text(errors='replace')[-4000:]}")
+
+    def start(self, command: str = "run", *arguments: str) -> Worker:
+        self.workers.append(Worker(self.command_line(command, *arguments), self._new_log(command)))
         return self.workers[-1]
 
     def logs(self) -> list[Path]:

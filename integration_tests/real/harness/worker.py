@@ -1,4 +1,4 @@
-"""A `lakeweir run` process in the background."""
+"""A `lakeweir` process in the background, which is mostly `run`."""
 
 import re
 import signal
@@ -23,7 +23,7 @@ class Worker:
         return self.log_path.read_text(errors="replace")
 
     def check_running(self) -> None:
-        if self.process.poll() is not None:
+        if self.has_exited():
             raise AssertionError(f"the worker exited with {self.process.returncode}:\n{self.log()[-4000:]}")
 
     def wait_until(self, condition: Callable[[], object], what: str, seconds: float = PATIENCE_SECONDS) -> None:
@@ -45,6 +45,15 @@ class Worker:
         """Waits until the table's offsets are the topic's present end."""
         end = topic.end_offsets()
         self.wait_until(lambda: table.offsets(topic) == end, f"{table.location} to reach offsets {end}", seconds)
+
+    def has_exited(self) -> bool:
+        return self.process.poll() is not None
+
+    def wait_for_exit(self, status: int) -> str:
+        """Expects this exit status, and returns the log."""
+        if (found := self.process.wait(PATIENCE_SECONDS)) != status:
+            raise AssertionError(f"the worker exited with {found}, not {status}:\n{self.log()[-4000:]}")
+        return self.log()
 
     def get(self, path: str) -> tuple[int, str]:
         """The status and the body of an answer from the worker's `[http]` port."""
@@ -75,5 +84,4 @@ class Worker:
         """Sends SIGTERM, and expects exit status 0."""
         self.check_running()
         self.process.terminate()
-        if (status := self.process.wait(PATIENCE_SECONDS)) != 0:
-            raise AssertionError(f"the worker answered SIGTERM with status {status}:\n{self.log()[-4000:]}")
+        self.wait_for_exit(0)

@@ -1,0 +1,40 @@
+"""Following the way out that a stop names."""
+
+import re
+import shlex
+
+from harness.lakeweir import Lakeweir
+from harness.table import Table
+
+
+def advised(log: str, *words: str) -> str:
+    """The first command in the log that has one of these words, such as a flag, exactly as it is printed."""
+    for command in re.findall(r"`(lakeweir [^`]*)`", log):
+        if set(words) & set(shlex.split(command)):
+            return str(command)
+    raise AssertionError(f"the log names no command with {' or '.join(words)}:\n{log}")
+
+
+def follow_advice(lakeweir: Lakeweir, table: Table, cause: str, *words: str) -> str:
+    """Expects a stop that says `cause`, and runs and returns the first command in it that has one of `words`.
+
+    Neither the stop nor the command's dry run may change a row, or lift the stop.
+    """
+    version = table.version() if table.exists() else None
+    command = advised(expect_stop(lakeweir, cause), *words)
+
+    lakeweir.paste(f"{command} --dry-run")
+    expect_stop(lakeweir, cause)
+    if version is not None and table.data_changed_since(version):
+        raise AssertionError(f"the stop or the dry run changed rows after version {version}")
+
+    lakeweir.paste(f"{command} --yes")
+    return command
+
+
+def expect_stop(lakeweir: Lakeweir, cause: str) -> str:
+    """Returns the log."""
+    log = lakeweir.run_until_end(status=1)
+    if cause not in log:
+        raise AssertionError(f"the stop does not say {cause!r}:\n{log}")
+    return log
