@@ -198,9 +198,11 @@ mod tests {
 
     #[test]
     fn what_a_variable_brings_in_is_never_parsed() {
-        let config = with_sections("storage: {aws_secret_access_key: '${DIGITS}', aws_token: '${MARKUP}'}").unwrap();
+        let config =
+            with_sections("storage: {aws_secret_access_key: '${DIGITS}', google_service_account_key: '${MARKUP}'}")
+                .unwrap();
         assert_eq!(config.storage["aws_secret_access_key"].expose(), "007");
-        assert_eq!(config.storage["aws_token"].expose(), " a\"\nb: [c] # d");
+        assert_eq!(config.storage["google_service_account_key"].expose(), " a\"\nb: [c] # d");
     }
 
     #[test]

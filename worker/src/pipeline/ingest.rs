@@ -61,6 +61,7 @@ pub struct Ingest<'a> {
     /// None while it is away in `committing`.
     committer: Option<Committer>,
     committing: JoinSet<(Committer, Result<Option<Report>>)>,
+    is_committing_records: bool,
     /// The oldest record of the commit that is under way.
     committing_since_ms: Option<i64>,
     maintenance: Background,
@@ -103,6 +104,7 @@ impl<'a> Ingest<'a> {
             wants_look: true,
             committer: Some(committer),
             committing: JoinSet::new(),
+            is_committing_records: false,
             committing_since_ms: None,
             survey,
             _surveying: surveying,
@@ -114,10 +116,7 @@ impl<'a> Ingest<'a> {
     pub async fn run(mut self, stop: &CancellationToken) -> Result<End> {
         let mut next_look = Instant::now();
         loop {
-            if self.leaving
-                && self.decoding.is_empty()
-                && self.cursors.values().all(|cursor| cursor.committed == cursor.batched)
-            {
+            if self.leaving && self.decoding.is_empty() && self.batch.is_empty() && !self.is_committing_records {
                 return Ok(End::Interrupted);
             }
             if self.start_job(next_look) {
@@ -177,7 +176,7 @@ impl<'a> Ingest<'a> {
         if commits {
             self.cursors.values_mut().for_each(|cursor| cursor.sent = cursor.batched);
         }
-        (self.wants_look, self.committing_since_ms) = (false, batch.oldest_ms());
+        (self.wants_look, self.is_committing_records, self.committing_since_ms) = (false, commits, batch.oldest_ms());
         let unread = self.assigned.iter().filter(|partition| !self.cursors.contains_key(partition)).cloned().collect();
         let job = Job { batch, assigned: self.assigned.clone(), unread };
         let work = async move {
@@ -190,7 +189,7 @@ impl<'a> Ingest<'a> {
 
     /// Returns whether the goal has been reached.
     fn on_report(&mut self, Report { topics, positions, cleared }: Report) -> Result<bool> {
-        self.committing_since_ms = None;
+        (self.is_committing_records, self.committing_since_ms) = (false, None);
         let mut landed = Offsets::new();
         for partition in self.cursors.keys().cloned().collect_vec() {
             let offset = positions.get(&partition).map(|position| position.offset);

@@ -3,23 +3,25 @@
 use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
-use arrow::json::WriterBuilder;
-use arrow::json::writer::JsonArray;
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::broker::TOPIC;
 use super::bucket::{STATE, TABLE};
-use super::model;
+use super::model::{self, Row, Sent};
 use super::scenario::{Event, Key};
-use super::world::World;
+use super::world::{Flaw, World};
+use crate::decode::parse_timestamp;
+use crate::inspect::json_rows;
 use crate::outbox::dead_letters;
+use crate::pipeline::ledger::REFRESHED;
 use crate::source::Partition;
 use crate::strategy::Tally;
 use crate::table::{Table, read_live_rows};
 
 /// A record's partition and offset.
 type Position = (i64, i64);
+type Json = Map<String, Value>;
 
 /// Dead letters may trail the table, unless `is_settled`.
 pub async fn audit(world: &World, is_settled: bool) {
@@ -32,60 +34,79 @@ pub async fn audit(world: &World, is_settled: bool) {
     for (partition, announced) in &records.announced {
         assert!(Some(announced) <= offsets.get(partition), "the group's offset of {partition} is ahead of the table's");
     }
-    let mut counted = BTreeMap::<Position, &Event>::new();
+    let is_flawed = matches!(world.flaw, Flaw::InForce) && table.snapshot().txn(REFRESHED).is_none();
+    let (mut counted, mut bad) = (BTreeMap::<Position, Sent>::new(), Vec::new());
     for (number, log) in (0..).zip(&records.partitions) {
-        let end = offsets.get(&Partition::new(TOPIC, number)).copied().unwrap_or(0);
-        counted.extend(log.events.range(..end).map(|(&offset, event)| ((number.into(), offset), event)));
+        let partition = Partition::new(TOPIC, number);
+        for (&offset, event) in log.events.range(..offsets.get(&partition).copied().unwrap_or(0)) {
+            let was_read_flawed =
+                matches!(&world.flaw, Flaw::ReplayedBelow(ends) if Some(&offset) < ends.get(&partition));
+            let sent = Sent { event, partition: number.into(), is_replayed: was_read_flawed && event.trips_the_flaw() };
+            let is_rejected = is_flawed && event.trips_the_flaw();
+            bad.extend((is_rejected || model::is_dead_letter(scenario, event)).then_some((sent.partition, offset)));
+            counted.extend((!is_rejected).then_some(((sent.partition, offset), sent)));
+        }
     }
 
-    let mut found = BTreeMap::<Key, Vec<i64>>::new();
-    for mut row in rows {
-        let at = position(&row, "_kafka_");
-        let event = counted.get(&at).unwrap_or_else(|| panic!("the row {row} lies past the table's offsets"));
-        row.as_object_mut().unwrap().retain(|column, _| !column.starts_with("_kafka_"));
-        assert_eq!(row, event.row(), "a row differs from its record");
-        found.entry(event.key).or_default().push(event.serial);
+    let mut found = BTreeMap::<Key, Vec<Row>>::new();
+    for row in rows {
+        let event =
+            counted.get(&position(&row, "_kafka_")).unwrap_or_else(|| panic!("{row:?} should not be there")).event;
+        found.entry(scenario.key_of(event)).or_default().push(varying_part(row, event));
     }
-    let mut by_key = BTreeMap::<Key, BTreeMap<i64, Vec<&Event>>>::new();
-    for ((partition, _), event) in &counted {
-        by_key.entry(event.key).or_default().entry(*partition).or_default().push(event);
-    }
+    let mut by_key = BTreeMap::<Key, Vec<Sent>>::new();
+    counted.values().for_each(|sent| by_key.entry(scenario.key_of(sent.event)).or_default().push(*sent));
     let mut expected = Tally::default();
-    for (key, partitions) in by_key {
-        let partitions = partitions.into_values().collect_vec();
-        let serials = found.remove(&key).unwrap_or_default().into_iter().sorted().collect_vec();
-        let possible = model::possible_rows(scenario, &partitions);
+    for (key, events) in by_key {
+        let rows = found.remove(&key).unwrap_or_default().into_iter().sorted().collect_vec();
+        let possible = model::possible_rows(scenario, &events);
         assert!(
-            possible.contains(&serials),
-            "{key:?} has the rows {serials:?}, not one of {possible:?}: {partitions:?}"
+            possible.contains(&rows),
+            "{key:?} has {rows:?}, not one of {possible:?}, from {events:#?} under {scenario:?}"
         );
-        expected += model::outcomes(scenario, &partitions.concat());
+        expected += model::outcomes(scenario, &events);
     }
-    if is_settled {
+    if is_settled && matches!(world.flaw, Flaw::None) {
         let landed = world.contents.lock().landed;
         assert_eq!(landed.total(), expected.total(), "not every record has one outcome");
         assert!(scenario.spreads_keys || landed == expected, "the outcomes are {landed}, not {expected}");
     }
 
     let letters = letters.iter().map(|letter| position(letter, "")).sorted().collect_vec();
-    let mut bad = counted.iter().filter(|(_, event)| model::is_dead_letter(scenario, event)).map(|(at, _)| *at);
-    match is_settled {
-        true => assert_eq!(letters, bad.collect_vec(), "the dead letters differ"),
-        false => assert!(letters.iter().all(|at| bad.contains(at)), "a dead letter is wrong or doubled: {letters:?}"),
+    if is_settled {
+        assert_eq!(letters, bad, "the dead letters differ");
+    } else {
+        let may_trail = matches!(world.flaw, Flaw::InForce) && !is_flawed;
+        assert!(letters.iter().all_unique() && (may_trail || letters.iter().all(|at| bad.contains(at))), "{letters:?}");
     }
 }
 
-fn position(row: &Value, prefix: &str) -> Position {
-    ["partition", "offset"].map(|column| row[format!("{prefix}{column}")].as_i64().unwrap()).into()
+/// The rest of the row must be the event's.
+fn varying_part(mut row: Json, event: &Event) -> Row {
+    let part = Row {
+        serial: event.serial,
+        region: row["region"].as_str().map(String::from),
+        is_marked: row.remove("_deleted").is_some_and(|mark| mark.as_bool().unwrap()),
+        valid_to_micros: row
+            .remove("valid_to")
+            .and_then(|time| time.as_str().map(|time| parse_timestamp(time).unwrap())),
+    };
+    assert!(row.remove("valid_from").is_none_or(|time| time == row["at"]));
+    row.retain(|column, _| !column.starts_with("_kafka_"));
+    row["region"] = event.region.into();
+    assert_eq!(Value::Object(row), event.row(), "a row differs from its record");
+    part
 }
 
-async fn rows(table: &Table) -> Vec<Value> {
-    if !table.snapshot().exists() {
-        return Vec::new();
+fn position(row: &Json, prefix: &str) -> Position {
+    ["partition", "offset"].map(|column| row[&format!("{prefix}{column}")].as_i64().unwrap()).into()
+}
+
+async fn rows(table: &Table) -> Vec<Json> {
+    let mut rows = Vec::new();
+    if table.snapshot().exists() {
+        let take = |batch: RecordBatch| rows.extend(json_rows(&batch).unwrap());
+        read_live_rows(table, &table.definition().unwrap().rows, take).await.unwrap();
     }
-    let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
-    let write = |batch: RecordBatch| json.write(&batch).unwrap();
-    read_live_rows(table, &table.definition().unwrap().rows, write).await.unwrap();
-    json.finish().unwrap();
-    serde_json::from_slice(&json.into_inner()).unwrap()
+    rows
 }

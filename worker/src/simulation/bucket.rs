@@ -96,7 +96,7 @@ impl Bucket {
 
     async fn step(&self, link: &Link, when: &str, verb: Verb, path: &Path) {
         link.awake().await;
-        if let Some(mishap) = link.step(verb == Verb::Put).filter(|_| verb == Verb::Put) {
+        if let Some(mishap) = link.step((verb == Verb::Put).then(|| kind(path))).filter(|_| verb == Verb::Put) {
             let what = if matches!(mishap, Mishap::Crash) { "crash" } else { "pause" };
             self.see(format!("{what} {when} Put of {}", kind(path)));
         }

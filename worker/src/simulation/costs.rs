@@ -9,7 +9,7 @@ use super::bucket::{TABLE, Verb, kind};
 use super::scenario::{EPOCH_MS, Event, Kind, Scenario};
 use super::seeds::play;
 use super::world::World;
-use crate::config::Strategy;
+use crate::config::{OnDelete, Strategy};
 use crate::table::{Table, stats};
 
 /// Fills three files with 100 rows each, then updates one row of each in a fourth commit. Gives that commit's
@@ -19,6 +19,8 @@ fn update_in_three_files(rewrites: bool) -> (Vec<(Verb, &'static str, usize)>, V
         let scenario = Scenario {
             order_by: &["revision"],
             partition_by: &[],
+            on_delete: Some(OnDelete::Remove),
+            keeps_region: false,
             rewrites,
             partitions: 1,
             retention_seconds: 3600,

@@ -18,7 +18,8 @@ pub enum Mishap {
 pub struct Trap {
     pub mishap: Mishap,
     pub steps_left: usize,
-    pub counts_only_puts: bool,
+    /// Where it is set, only the puts of this kind of file count.
+    pub file: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -44,9 +45,9 @@ impl Link {
         }
     }
 
-    /// Counts one step of the process, and gives what befell it there.
-    pub fn step(&self, is_put: bool) -> Option<Mishap> {
-        let trap = self.0.lock().trap.take_if(|trap| is_put || !trap.counts_only_puts)?;
+    /// Counts one step of the process, and gives what befell it there. `put` is the kind of file that it is putting.
+    pub fn step(&self, put: Option<&str>) -> Option<Mishap> {
+        let trap = self.0.lock().trap.take_if(|trap| trap.file.is_none() || trap.file == put)?;
         if let Some(steps_left) = trap.steps_left.checked_sub(1) {
             self.0.lock().trap = Some(Trap { steps_left, ..trap });
             return None;

@@ -12,6 +12,7 @@ mod dice;
 mod faults;
 mod link;
 mod model;
+mod process;
 mod scenario;
 mod seeds;
 mod sightings;

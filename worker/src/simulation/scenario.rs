@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::broker::TOPIC;
 use super::dice::Dice;
-use crate::config::{Config, PipelineConfig, Strategy};
+use crate::config::{Config, OnDelete, PipelineConfig, Strategy};
 
 pub const EPOCH_MS: i64 = 1_800_000_000_000;
 pub const LOOKBACK_SECONDS: i64 = 10;
+pub const FLAWED_TRANSFORM: &str = "SELECT * FROM source WHERE 1 / (serial % 5) >= 0";
 const SCHEMA: &str = "serial BIGINT, shop STRING, item INT, revision INT, at TIMESTAMP, region STRING, gone BOOLEAN";
 const SHOPS: [Option<&str>; 4] = [Some("a"), Some("A"), Some("a b/c"), None];
 const ITEMS: [Option<i64>; 6] = [Some(0), Some(1), Some(2), Some(3), Some(-1), None];
@@ -25,6 +26,11 @@ pub struct Scenario {
     pub has_event_time: bool,
     pub has_lookback: bool,
     pub partition_by: &'static [&'static str],
+    /// None under a strategy that takes no deletes.
+    pub on_delete: Option<OnDelete>,
+    pub row_key: Option<&'static str>,
+    /// Whether an update leaves `region` as it is.
+    pub keeps_region: bool,
     pub rewrites: bool,
     pub partitions: usize,
     /// Whether one key's events may go to several partitions.
@@ -57,13 +63,25 @@ pub struct Event {
 impl Scenario {
     pub fn choose(strategy: Strategy, dice: &Dice) -> Self {
         let (is_merge, spreads_keys) = (strategy == Strategy::Merge, dice.percent(40));
+        let versions = [&[][..], &["revision"], &["revision", "at"], &["at"]];
+        let (order_by, on_delete): (&[_], &[_]) = match strategy {
+            Strategy::Append | Strategy::Dedup => (&versions[..1], &[]),
+            Strategy::Merge => (&versions, &[OnDelete::Mark, OnDelete::Mark, OnDelete::Ignore]),
+            Strategy::DeleteInsert | Strategy::InsertOverwrite => (&versions[1..], &[]),
+            Strategy::Snapshot => (&versions[3..], &[OnDelete::Ignore]),
+        };
+        let overwrites = strategy == Strategy::InsertOverwrite;
+        let has_groups = overwrites || strategy == Strategy::DeleteInsert;
         Self {
             strategy,
-            order_by: if is_merge { dice.pick(&[&[][..], &["revision"], &["at"], &["revision", "at"]]) } else { &[] },
+            order_by: dice.pick(order_by),
+            on_delete: strategy.takes_deletes().then(|| dice.pick(&[on_delete, &[OnDelete::Remove; 5]].concat())),
+            row_key: (has_groups && dice.percent(50)).then_some(if overwrites { "item" } else { "region" }),
+            keeps_region: is_merge && dice.percent(35),
             has_event_time: dice.percent(60),
             has_lookback: dice.percent(60),
-            partition_by: dice.pick(&[&[][..], &[], &["region"], &["shop"]]),
-            rewrites: is_merge && dice.percent(20),
+            partition_by: if overwrites { &["shop"] } else { dice.pick(&[&[][..], &[], &["region"], &["shop"]]) },
+            rewrites: strategy.replaces_rows() && dice.percent(20),
             partitions: 1 + dice.below(4),
             spreads_keys,
             keys_stay_in_partition: strategy != Strategy::Append && !spreads_keys && dice.percent(40),
@@ -91,8 +109,15 @@ impl Scenario {
             },
         });
         let optional = [
-            (self.strategy != Strategy::Append, "unique_key", json!(["shop", "item"])),
-            (self.strategy == Strategy::Merge, "delete_when", json!("gone")),
+            (
+                !matches!(self.strategy, Strategy::Append | Strategy::InsertOverwrite),
+                "unique_key",
+                json!(["shop", "item"]),
+            ),
+            (self.on_delete.is_some(), "delete_when", json!("gone")),
+            (self.on_delete.is_some(), "on_delete", json!(self.on_delete.map(|choice| choice.to_string()))),
+            (self.row_key.is_some(), "row_key", json!(self.row_key)),
+            (self.keeps_region, "merge_exclude_columns", json!("region")),
             (self.has_event_time, "event_time", json!("at")),
             (self.has_lookback, "lookback", json!(format!("{LOOKBACK_SECONDS}s"))),
             (self.rewrites, "update_mode", json!("rewrite")),
@@ -122,13 +147,23 @@ impl Scenario {
         }
     }
 
-    pub fn partition_of(&self, key: Key, partitions: usize, dice: &Dice) -> usize {
+    pub fn key_of(&self, event: &Event) -> Key {
+        (event.key.0, event.key.1.filter(|_| self.strategy != Strategy::InsertOverwrite))
+    }
+
+    pub fn partition_of(&self, event: &Event, partitions: usize, dice: &Dice) -> usize {
+        let key = self.key_of(event);
         let home = key.0.map_or(0, str::len) + key.1.map_or(7, |item| item.unsigned_abs() as usize);
         (home + if self.spreads_keys { dice.below(2) } else { 0 }) % partitions
     }
 }
 
 impl Event {
+    /// Whether it fails in [`FLAWED_TRANSFORM`].
+    pub fn trips_the_flaw(&self) -> bool {
+        self.serial % 5 == 0 && matches!(self.kind, Kind::Upsert | Kind::Delete)
+    }
+
     /// The table's columns, as JSON.
     pub fn row(&self) -> Value {
         let at = self.version.and_then(|(_, second)| chrono::DateTime::from_timestamp(second, 0));

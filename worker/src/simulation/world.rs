@@ -1,13 +1,9 @@
 //! A broker, a bucket, and the processes that run the real pipeline on them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use strum::VariantArray;
-use tokio::task::JoinHandle;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span};
 
@@ -15,35 +11,34 @@ use super::broker::{Broker, PartitionLog, Records};
 use super::bucket::{Bucket, Contents, STATE, TABLE};
 use super::dice::Dice;
 use super::link::Link;
-use super::scenario::{EPOCH_MS, Event, Scenario};
+use super::process::{Errand, Process};
+use super::scenario::{EPOCH_MS, Event, FLAWED_TRANSFORM, Scenario};
 use crate::budget::Budget;
 use crate::config::PipelineConfig;
 use crate::host::Host;
-use crate::maintenance::{Effort, Maintenance};
-use crate::outbox::Tables;
 use crate::pipeline::ledger::Ledger;
 use crate::pipeline::{self, Context};
-use crate::strategy::{Outcome, Tally};
-use crate::table::{Missing, Store};
+use crate::source::Offsets;
+use crate::table::Store;
 use crate::telemetry::{Metrics, Telemetry};
-
-/// On the simulated clock. A process that needs longer has stalled.
-const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct World {
     pub scenario: Scenario,
     pub dice: Dice,
+    pub flaw: Flaw,
     pub records: Arc<Mutex<Records>>,
     pub contents: Arc<Mutex<Contents>>,
     clock: Host,
     produced: i64,
 }
 
-pub struct Process {
-    pub link: Arc<Link>,
-    pub stop: CancellationToken,
-    metrics: Metrics,
-    task: JoinHandle<Result<()>>,
+/// Whether workers have had a `transform` that fails on some sound records.
+pub enum Flaw {
+    None,
+    /// Until a refresh.
+    InForce,
+    /// It was corrected when the table was at these offsets.
+    ReplayedBelow(Offsets),
 }
 
 impl World {
@@ -51,7 +46,7 @@ impl World {
         let mut records = Records::default();
         records.partitions.resize_with(scenario.partitions, PartitionLog::default);
         let (records, clock) = (Arc::new(Mutex::new(records)), Host::simulated(0, EPOCH_MS));
-        Self { scenario, dice, records, contents: Arc::default(), clock, produced: 0 }
+        Self { scenario, dice, flaw: Flaw::None, records, contents: Arc::default(), clock, produced: 0 }
     }
 
     pub fn produce(&mut self, count: usize) {
@@ -64,7 +59,7 @@ impl World {
     /// Some offsets are left unused, as transaction markers and compaction leave them.
     pub fn send(&self, event: Event) {
         let partitions = &mut self.records.lock().partitions;
-        let number = self.scenario.partition_of(event.key, partitions.len(), &self.dice);
+        let number = self.scenario.partition_of(&event, partitions.len(), &self.dice);
         let log = &mut partitions[number];
         log.events.insert(log.end, event);
         log.end += 1 + self.dice.pick(&[0, 0, 0, 0, 1, 3]);
@@ -90,22 +85,23 @@ impl World {
     }
 
     pub fn start_worker(&self, until_end: bool) -> Process {
-        self.start_worker_with(self.scenario.pipeline(&self.dice), until_end)
+        let is_flawed = matches!(self.flaw, Flaw::InForce) && !self.contents.lock().sightings.has("REFRESH");
+        let config = PipelineConfig {
+            transform: is_flawed.then(|| FLAWED_TRANSFORM.into()),
+            ..self.scenario.pipeline(&self.dice)
+        };
+        let excuses: &[&str] = if is_flawed { &["has been refreshed under other settings"] } else { &[] };
+        Process { excuses, ..self.start_worker_with(config, until_end) }
     }
 
     pub fn start_worker_with(&self, config: PipelineConfig, until_end: bool) -> Process {
         self.start(config, move |context, stop| pipeline::run(context, until_end, stop))
     }
 
-    /// As `lakeweir compact` does. With so short a retention, it may find that a worker has vacuumed its input.
-    pub fn start_compact(&self) -> Process {
-        self.start(self.scenario.pipeline(&self.dice), async |context, _| {
-            let tables = Tables::open(&context.table, &context.state).await?;
-            match Maintenance::new(context, Arc::new(tables.into())).pass(Effort::Thorough).await {
-                Err(error) if !error.is::<Missing>() => Err(error),
-                _ => Ok(()),
-            }
-        })
+    pub fn start_errand(&self, errand: Errand) -> Process {
+        let mut config = self.scenario.pipeline(&self.dice);
+        config.commit_max_rows = config.commit_max_rows.max(if errand == Errand::Replay { 1 } else { 30 });
+        Process { excuses: Errand::EXCUSES, ..self.start(config, move |context, _| errand.run(context)) }
     }
 
     /// Each process has its own clock, a little off, and its own memory, which may be too small for any index.
@@ -139,32 +135,11 @@ impl World {
         };
         let task =
             tokio::spawn(run(Arc::new(context), stop.clone()).instrument(error_span!("process", id = id % 1000)));
-        Process { link, stop, metrics, task }
+        Process { link, stop, metrics, task, excuses: &[] }
     }
 }
 
 fn store(bucket: &Bucket, folder: &str, host: &Host, metrics: &Metrics) -> Store {
     let url = format!("memory:///{folder}").parse().unwrap();
     Store::over(Arc::new(bucket.clone()), folder.into(), url, host, metrics)
-}
-
-impl Process {
-    pub fn has_ended(&self) -> bool {
-        self.task.is_finished() || self.link.0.lock().is_dead
-    }
-
-    /// Unless it has crashed, it must succeed, and its counters must show the commits that it landed.
-    pub async fn join(self) {
-        if self.link.0.lock().is_dead && !self.task.is_finished() {
-            return self.task.abort();
-        }
-        let ended = timeout(PATIENCE, self.task).await.expect("a process has stalled");
-        ended.unwrap().unwrap_or_else(|error| panic!("a process has failed: {error:#}"));
-        let mut counted = Tally::default();
-        Outcome::VARIANTS.iter().for_each(|&outcome| counted[outcome] = self.metrics.records(outcome).get());
-        let condition = self.link.0.lock();
-        // One that slept while the log was cleaned up cannot learn whether its last commit landed.
-        let may_lack_some = condition.asleep_until.is_some() && counted.total() < condition.landed.total();
-        assert!(counted == condition.landed || may_lack_some, "it counted {counted}, but landed {}", condition.landed);
-    }
 }

@@ -18,7 +18,6 @@ use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
-use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, Ident};
 use itertools::Itertools;
 
@@ -31,8 +30,7 @@ const LONGEST_SQL: usize = 16 << 10;
 const CAUSE_CHARS: usize = 300;
 
 pub static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
-    let config = SessionConfig::new().set_str("datafusion.execution.time_zone", "UTC");
-    let builder = SessionStateBuilder::new().with_config(config).with_default_features();
+    let builder = SessionStateBuilder::new().with_default_features();
     let mut state = builder.with_type_planner(Arc::new(types::Timestamps)).build();
     drop(state.register_udf(json_text::function().into()));
     state
@@ -79,11 +77,17 @@ impl Expression {
             depends_on_more_than_the_row(part).map_or(Ok(false), |why| Err(DataFusionError::Plan(why)))
         })?;
         let read = logical.column_refs().into_iter().filter_map(|column| schema.index_of(&column.name).ok()).collect();
+        // Its results have the very type of TIMESTAMP_NTZ, and are in UTC.
+        let gives_instants = logical
+            .exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if call.name() == "to_timestamp_micros")))?;
         let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(columns.clone()).build());
         let simple = simplifier.simplify(simplifier.coerce(logical, &columns)?)?;
         let physical =
             SESSION.create_physical_expr(simple, &columns)?.transform_up(|part| Ok(without_wrapping(part)))?.data;
-        let natural = physical.data_type(schema)?;
+        let natural = match physical.data_type(schema)? {
+            DataType::Timestamp(unit, None) if gives_instants => DataType::Timestamp(unit, Some("UTC".into())),
+            natural => natural,
+        };
         let Some(data_type) = types::stored(&natural) else {
             bail!("gives the type {natural}, which a Delta table cannot hold; CAST it to another");
         };

@@ -136,6 +136,7 @@ mod tests {
             ("SELECT * EXCLUDE (who, tags) REPLACE (n > 1 AS n) FROM source AS s", "Text STRING, n BOOLEAN"),
             ("SELECT CAST(text AS TIMESTAMP) At, to_timestamp(n) b FROM source", "At TIMESTAMP, b TIMESTAMP"),
             ("SELECT text::TIMESTAMP_NTZ a, CAST(n AS VARCHAR) b -- why\nFROM source", "a TIMESTAMP_NTZ, b STRING"),
+            ("SELECT to_timestamp_micros(n) a, from_unixtime(n) b FROM source", "a TIMESTAMP, b TIMESTAMP"),
             ("SELECT string_to_array(text, ',') a, cardinality(tags) b FROM source", "a ARRAY<STRING>, b BIGINT"),
         ] {
             assert_eq!(to_ddl(&plan(sql).unwrap().fields), ddl);
