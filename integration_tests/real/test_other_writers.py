@@ -6,6 +6,7 @@ import pytest
 from deltalake import write_deltalake
 
 from harness.readers import agreed_rows
+from harness.retention import data_files
 from stock import Level, as_arrow, levels, messages, pipeline, stored, tombstones
 
 
@@ -99,3 +100,23 @@ def test_the_change_data_feed_is_refused_by_name(lakeweir, topic, table):
 
     assert re.search("change ?data ?feed", log, re.IGNORECASE)
     assert table.version() == 0
+
+
+@pytest.mark.parametrize("table", ["s3"], indirect=True)
+def test_a_lost_race_does_not_rewrite_a_file_again(lakeweir, topic, table, gate):
+    fill(table, levels(range(10)))
+    lakeweir.storage_overrides["aws_endpoint_url"] = gate.endpoint
+    lakeweir.configure(stock=pipeline(topic, table, "merge", start="earliest", update_mode="rewrite"))
+    topic.send(messages(levels([0], 2)))
+    holds = [gate.hold("/_delta_log/", body=b'"remove"') for _ in range(3)]
+
+    worker = lakeweir.start("run", "--until-end")
+    for sku, hold in enumerate(holds, start=10):
+        worker.wait_until(hold.is_reached, "the worker to try its commit")
+        fill(table, levels([sku]))
+        hold.release()
+    worker.wait_for_exit(0)
+
+    assert stored(table) == levels([0], 2) + levels(range(1, 13))
+    committed = {add["path"] for version in range(table.version() + 1) for add in table.actions(version, "add")}
+    assert set(data_files(table)) == committed

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from harness.kafka import Message
-from harness.readers import COMPARISONS, Filter, agreed_rows
+from harness.readers import COMPARISONS, Filter, agreed_rows, query_with_duckdb
 
 # Column: its type, the JSON that is sent, and the value that is read.
 TYPES = {
@@ -116,3 +116,13 @@ def test_statistics_hide_no_row(lakeweir, topic, table):
     for add in adds:
         statistics = json.loads(add["stats"])
         assert {"id", "big", "day", "moment"} <= statistics["minValues"].keys() & statistics["maxValues"].keys()
+
+
+def test_statistics_hide_no_nan(lakeweir, topic, table):
+    """DuckDB, like Spark, takes NaN for the greatest number. Parquet's bounds leave it out."""
+    lakeweir.configure(bounds={"topics": [topic.name], "table": table.location, "schema": "id INT, x DOUBLE, y FLOAT"})
+    topic.send(unkeyed('{"id": 1, "x": "NaN", "y": "NaN"}', '{"id": 2, "x": 1, "y": 1}'))
+    lakeweir.run_until_end()
+
+    for column in ("x", "y"):
+        assert query_with_duckdb(table, f"SELECT id FROM delta_scan(?) WHERE {column} > 100") == [(1,)]

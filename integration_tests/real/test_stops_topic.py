@@ -1,0 +1,122 @@
+"""Stops for what has happened to a topic."""
+
+import time
+
+import pytest
+from deltalake import CommitProperties, Transaction
+
+from advice import expect_stop, follow_advice
+from harness.waiting import wait_until
+from stock import ingest, levels, messages, pipeline, stored, tombstones
+
+EAGER_COMPACTION = {
+    "cleanup.policy": "compact",
+    "delete.retention.ms": "100",
+    "segment.ms": "100",
+    "min.cleanable.dirty.ratio": "0",
+}
+FILLER = 99
+DAY_MS = 86_400_000
+
+
+def compact_until(topic, condition):
+    """Kafka compacts only closed segments, and it takes a new record to close one."""
+
+    def holds():
+        topic.send(messages(levels([FILLER])))
+        return condition(topic.held_offsets())
+
+    wait_until(holds, f"{topic.name} to be compacted")
+
+
+def backdate_last_read(table, topic, time_ms):
+    """Stands in for the days that pass without a commit."""
+    fact = f"lakeweir:caught-up/default/{topic.name}/0"
+    delta, properties = table.delta(), CommitProperties(app_transactions=[Transaction(fact, time_ms)])
+    delta.create_write_transaction([], "append", delta.schema(), commit_properties=properties)
+
+
+def test_offsets_that_kafka_has_deleted(lakeweir, topic, table):
+    lakeweir.configure(stock=pipeline(topic, table, "append"))
+    ingest(lakeweir, topic, levels(range(5)))
+    topic.send(messages(levels(range(5, 12))))
+    topic.delete_records_before(8)
+
+    follow_advice(lakeweir, table, "deleted offsets 5 to 7", "--set")
+    lakeweir.run_until_end()
+
+    assert stored(table) == levels(range(5)) + levels(range(8, 12))
+
+
+def test_deleting_only_what_was_read_is_no_stop(lakeweir, topic, table):
+    lakeweir.configure(stock=pipeline(topic, table, "append"))
+    ingest(lakeweir, topic, levels(range(5)))
+    topic.delete_records_before(5)
+
+    ingest(lakeweir, topic, levels([5]))
+
+    assert stored(table) == levels(range(6))
+
+
+@pytest.mark.parametrize("records", [2, 9], ids=["shorter", "longer"])
+def test_a_topic_that_was_created_anew(lakeweir, kafka, topic, table, records):
+    lakeweir.configure(stock=pipeline(topic, table, "append"))
+    ingest(lakeweir, topic, levels(range(5)))
+    kafka.delete_topic(topic.name)
+    kafka.create_topic(topic.name).send(messages(levels(range(100, 100 + records))))
+
+    follow_advice(lakeweir, table, "created anew", "--set")
+    lakeweir.run_until_end()
+
+    assert stored(table) == levels(range(5)) + levels(range(100, 100 + records))
+
+
+@pytest.mark.parametrize(("way_out", "first"), [("--keep", 0), ("refresh", 1)])
+def test_tombstones_that_may_have_expired_unread(lakeweir, kafka, table, way_out, first):
+    topic = kafka.create_topic(config=EAGER_COMPACTION)
+    lakeweir.configure(stock=pipeline(topic, table, "merge"))
+    ingest(lakeweir, topic, levels(range(5)))
+    topic.send(tombstones([0]))
+    compact_until(topic, lambda held: 5 not in held)
+
+    follow_advice(lakeweir, table, "tombstones may have expired", way_out)
+    lakeweir.run_until_end()
+
+    assert stored(table) == levels([*range(first, 5), FILLER])
+
+
+@pytest.mark.parametrize("days_unread", [0, 2])
+def test_a_quiet_spell_is_no_stop_unless_a_record_lay_unread_in_it(lakeweir, kafka, table, days_unread):
+    """Each transaction's marker leaves a gap, as an expired tombstone would."""
+    now_ms = round(time.time() * 1000)
+    topic = kafka.create_topic(config={"cleanup.policy": "compact", "delete.retention.ms": str(DAY_MS)})
+    lakeweir.configure(stock=pipeline(topic, table, "merge"))
+    with topic.transaction(commit=True) as sender:
+        sender.send(messages(levels([0])))
+    lakeweir.run_until_end()
+    backdate_last_read(table, topic, now_ms - 3 * DAY_MS)
+    for sku in (1, 2):
+        with topic.transaction(commit=True) as sender:
+            sender.send(messages(levels([sku])), timestamp_ms=now_ms - days_unread * DAY_MS)
+
+    if days_unread:
+        follow_advice(lakeweir, table, "tombstones may have expired", "--keep")
+    lakeweir.run_until_end()
+
+    assert stored(table) == levels(range(3))
+
+
+def test_added_partitions_where_keys_were_to_stay_in_theirs(lakeweir, topic, table):
+    lakeweir.configure(stock=pipeline(topic, table, "merge", keys_stay_in_partition=True))
+    ingest(lakeweir, topic, levels(range(3)))
+    topic.grow_to(2)
+    topic.send(messages(levels([0], 2)), partition=1)
+
+    expect_stop(lakeweir, "Remove `keys_stay_in_partition`")
+    # Setting offsets, as for another stop, does not lift this one.
+    lakeweir.call("offsets", "--keep", "--yes")
+    expect_stop(lakeweir, "Remove `keys_stay_in_partition`")
+    lakeweir.configure(stock=pipeline(topic, table, "merge"))
+    lakeweir.run_until_end()
+
+    assert stored(table) == levels([0], 2) + levels([1, 2])
