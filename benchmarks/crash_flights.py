@@ -7,7 +7,8 @@
 The input is cut into one stretch for each fault, and a last one. A stretch begins once every worker has its
 partitions, is produced at a steady pace, and has its fault at a random moment. At the end DuckDB, Polars and
 deltalake must each read what DuckDB computes from the input, no version of the table may hold a key twice, and
-one more run must change nothing.
+one more run must change nothing. Under `snapshot` the key takes in `valid_from`, and the current rows must be those
+of a `merge`.
 """
 
 import math
@@ -116,10 +117,16 @@ def check(bench: Bench, lakeweir: Lakeweir, table: Table, strategy: str) -> None
     expected = bench.workload.expected(strategy)
     print(f"\n{'The input':<10} {expected}")
     for reader in READERS:
-        print(f"{reader:<10} {bench.workload.check(table, reader, expected)}", flush=True)
+        print(f"{reader:<10} {bench.workload.check(table, reader, strategy)}", flush=True)
+    key = STRATEGY_SETTINGS[strategy]["unique_key"]
+    if strategy == "snapshot":
+        key = [*key, "valid_from"]
+        print(f"\nThe rows with a null valid_to\n{'A merge':<10} {bench.workload.expected('merge')}")
+        for reader in READERS:
+            print(f"{reader:<10} {bench.workload.check_current_rows(table, reader)}", flush=True)
 
     version, offsets = table.version(), table.offsets(bench.topic)
-    keys = check_keys_unique_in_every_version(table, STRATEGY_SETTINGS[strategy]["unique_key"])
+    keys = check_keys_unique_in_every_version(table, key)
     if keys != expected.rows:
         raise AssertionError(f"replaying the log gives {keys:,} keys, not {expected.rows:,}")
     print(f"None of the {version + 1:,} versions holds a key twice.")
@@ -127,13 +134,13 @@ def check(bench: Bench, lakeweir: Lakeweir, table: Table, strategy: str) -> None
     lakeweir.call("run", "--until-end", seconds=CATCH_UP_SECONDS)
     if table.data_changed_since(version) or table.offsets(bench.topic) != offsets:
         raise AssertionError(f"a second run changed the table after version {version}")
-    bench.workload.check(table, "DuckDB", expected)
+    bench.workload.check(table, "DuckDB", strategy)
     print(f"A second run changed no row and no offset (version {version} before, {table.version()} after).")
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--strategy", choices=["merge", "dedup"], default="merge")
+    parser.add_argument("--strategy", choices=["merge", "dedup", "snapshot"], default="merge")
     parser.add_argument("--kills", type=positive, default=10, help="default: %(default)s")
     parser.add_argument("--workers", type=positive, default=1, help="default: %(default)s")
     parser.add_argument("--store", choices=["local", "s3"], default="local")

@@ -23,11 +23,13 @@ COLUMNS = {
     "updated_at": "TIMESTAMP",
 }
 FLIGHT = ["flight_date", "carrier", "flight", "origin"]
+VALIDITY = {"valid_from": "TIMESTAMP", "valid_to": "TIMESTAMP"}
 
 STRATEGY_SETTINGS: dict[str, dict[str, Any]] = {
     "append": {},
     "merge": {"unique_key": FLIGHT, "order_by": "updated_at"},
     "dedup": {"unique_key": [*FLIGHT, "status"], "event_time": "updated_at", "lookback": "3h"},
+    "snapshot": {"unique_key": FLIGHT, "order_by": "updated_at"},
 }
 
 # A flight reaches each status once, so two messages with the same flight and status are copies.
@@ -35,6 +37,9 @@ EXPECTED_ROWS = {
     "append": "FROM input",
     "merge": f"FROM input QUALIFY row_number() OVER (PARTITION BY {', '.join(FLIGHT)} ORDER BY updated_at DESC) = 1",
     "dedup": "SELECT DISTINCT * FROM input",
+    "snapshot": "SELECT *, updated_at AS valid_from, "
+    f"lead(updated_at) OVER (PARTITION BY {', '.join(FLIGHT)} ORDER BY updated_at) AS valid_to "
+    "FROM (SELECT DISTINCT * FROM input)",
 }
 
 
@@ -80,20 +85,31 @@ class FlightWorkload:
 
     def expected(self, strategy: str) -> Figures:
         """Computed from the file alone."""
-        return self._figures(EXPECTED_ROWS[strategy])
+        return self._figures(EXPECTED_ROWS[strategy], _columns(strategy))
 
-    def check(self, table: Table, reader: str, expected: Figures) -> Figures:
-        self._database.register("scanned", READERS[reader](table, list(COLUMNS), None))
-        found = self._figures("FROM scanned")
+    def check(self, table: Table, reader: str, strategy: str) -> Figures:
+        return self._compare(table, reader, _columns(strategy), "FROM scanned", strategy)
+
+    def check_current_rows(self, snapshot: Table, reader: str) -> Figures:
+        """A snapshot's open versions must be the rows of a `merge` table."""
+        return self._compare(snapshot, reader, _columns("snapshot"), "FROM scanned WHERE valid_to IS NULL", "merge")
+
+    def _compare(self, table: Table, reader: str, columns: dict[str, str], rows: str, strategy: str) -> Figures:
+        self._database.register("scanned", READERS[reader](table, list(columns), None))
+        found, expected = self._figures(rows, _columns(strategy)), self.expected(strategy)
         self._database.unregister("scanned")
         if found != expected:
             raise AssertionError(f"{reader} reads from {table.location}\n  {found}\nbut the input gives\n  {expected}")
         return found
 
-    def _figures(self, rows: str) -> Figures:
-        whole_row = ", ".join(f"{name}::{kind}" for name, kind in COLUMNS.items())
+    def _figures(self, rows: str, columns: dict[str, str]) -> Figures:
+        whole_row = ", ".join(f"{name}::{kind}" for name, kind in columns.items())
         (figures,) = self._database.execute(
             "SELECT count(*), count(*) FILTER (status = 'cancelled'), coalesce(sum(dep_delay), 0), "
             f"coalesce(sum(arr_delay), 0), coalesce(sum(hash({whole_row})), 0) FROM ({rows})"
         ).fetchall()
         return Figures(*figures)
+
+
+def _columns(strategy: str) -> dict[str, str]:
+    return COLUMNS | VALIDITY if strategy == "snapshot" else COLUMNS

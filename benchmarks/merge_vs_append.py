@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from bench import Bench, argument_parser, positive, set_up, spread
-from flight_workload import Figures
 from harness.lakeweir import Lakeweir
 from harness.table import Table
 from resource_usage import Usage, measure
@@ -22,13 +21,13 @@ from resource_usage import Usage, measure
 STRATEGIES = ("append", "merge")
 
 
-def ingest(bench: Bench, binary: Path, strategy: str, settings: dict[str, Any], expected: Figures) -> Usage:
+def ingest(bench: Bench, binary: Path, strategy: str, settings: dict[str, Any]) -> Usage:
     folder = bench.folder / strategy
     table = Table.local(folder / "table")
     lakeweir = Lakeweir(binary, folder, bench.servers)
     lakeweir.configure(flights=bench.workload.pipeline(bench.topic, table, strategy) | settings)
     usage = measure(lakeweir.command_line("run", "--until-end"))
-    bench.workload.check(table, "DuckDB", expected)
+    bench.workload.check(table, "DuckDB", strategy)
     print(f"  {strategy:<6} {usage.seconds:6.2f} s, {table.version() + 1} log entries", flush=True)
     shutil.rmtree(folder)
     return usage
@@ -56,16 +55,15 @@ def main() -> None:
     with set_up(arguments) as bench:
         bench.topic.send(bench.workload.messages())
         print(f"{bench.workload.records:,} records in {bench.topic.partitions} partitions")
-        expected = {strategy: bench.workload.expected(strategy) for strategy in STRATEGIES}
         runs: dict[str, list[Usage]] = {strategy: [] for strategy in STRATEGIES}
         for turn in range(arguments.turns + 1):
             print(f"Turn {turn}" if turn else "Warm-up")
             for strategy in reversed(STRATEGIES) if turn % 2 else STRATEGIES:
-                usage = ingest(bench, arguments.binary, strategy, settings, expected[strategy])
+                usage = ingest(bench, arguments.binary, strategy, settings)
                 if turn:
                     runs[strategy].append(usage)
-        for strategy, figures in expected.items():
-            print(f"Each {strategy} table held {figures}")
+        for strategy in STRATEGIES:
+            print(f"Each {strategy} table held {bench.workload.expected(strategy)}")
         report(bench.workload.records, runs)
 
 

@@ -80,9 +80,11 @@ class Lakeweir:
         """Returns the log."""
         return self.call("run", "--until-end", status=status).stderr
 
-    def results(self, command: str, *arguments: str, status: int = 0) -> list[dict[str, Any]]:
+    def results(
+        self, command: str, *arguments: str, status: int = 0, seconds: float = PATIENCE_SECONDS
+    ) -> list[dict[str, Any]]:
         """The rows that a command prints with `--json`."""
-        return list(json.loads(self.call(command, "--json", *arguments, status=status).stdout))
+        return list(json.loads(self.call(command, "--json", *arguments, status=status, seconds=seconds).stdout))
 
     def paste(self, text: str) -> None:
         """Gives a shell a command that Lakeweir has printed, and expects exit status 0."""
