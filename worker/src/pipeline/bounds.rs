@@ -49,7 +49,7 @@ pub async fn check_all(context: &Context, snapshot: &Snapshot, firsts: &Offsets)
 
 /// Producers may have added records since the cut. The broker tells where it was to a reader that knows its epoch.
 async fn find_cut(context: &Context, bounds: &Bounds) -> Option<i64> {
-    let (Position { offset, epoch, .. }, partition) = (bounds.position, bounds.partition.clone());
+    let (partition, offset, epoch) = (bounds.partition.clone(), bounds.end, bounds.position.epoch);
     let mut reader = epoch.and_then(|_| context.cluster.reader(1).ok())?;
     reader.orders.send(ReadOrder::Seek { partition, offset, epoch, lease: 0 }).ok()?;
     loop {

@@ -93,7 +93,8 @@ pub struct Reader {
 }
 
 pub enum ReadOrder {
-    /// With an `epoch`, the broker first confirms that its log reaches that far. The events that follow carry `lease`.
+    /// With an `epoch`, the broker first confirms that its log reaches that far, which may be past `offset`. The events
+    /// that follow carry `lease`.
     Seek {
         partition: Partition,
         offset: i64,

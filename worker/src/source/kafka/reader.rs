@@ -80,14 +80,16 @@ impl Fetcher<'_> {
     fn seek(&mut self, span: Span, queue: &Queue) -> Result<()> {
         self.stop(&span.partition)?;
         queue.receive_from(&span.partition)?;
-        let list = list_of(&span.partition, Offset::Offset(span.epoch.map_or(span.from, |epoch| epoch.until)))?;
-        self.client.incremental_assign(&list)?;
+        let until = span.epoch.map_or(span.from, |epoch| epoch.until);
+        // A fetch past the log's end would stop the fetcher before the epoch could be checked.
+        self.client.incremental_assign(&list_of(&span.partition, Offset::Offset(until.min(span.from)))?)?;
         if self.open.keys().all(|other| other.topic != span.partition.topic) {
             // Unasked, librdkafka takes up to a second to look for a new topic's leaders. It also retries by itself.
             drop(self.client.fetch_metadata(Some(&span.partition.topic), Duration::from_secs(1)));
         }
         if let Some(epoch) = span.epoch {
             // Only a seek checks the epoch against the broker's log, and it fails until the fetcher has started.
+            let list = list_of(&span.partition, Offset::Offset(until))?;
             let deadline = Instant::now() + Duration::from_secs(30);
             while let Err(error) = native::seek_at_epoch(self.client, &list, epoch.number) {
                 anyhow::ensure!(Instant::now() < deadline, error);
