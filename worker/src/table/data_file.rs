@@ -31,7 +31,6 @@ pub struct FileWriter {
     schema: SchemaRef,
     positions: Vec<usize>,
     writer: SerializedFileWriter<Vec<u8>>,
-    factory: ArrowRowGroupWriterFactory,
     with_nan: BTreeSet<usize>,
     key: String,
     partition_values: PartitionValues,
@@ -49,28 +48,10 @@ impl FileWriter {
         let is_stored = |name: &String| !definition.partition_by.contains(name);
         let positions = definition.fields.iter().positions(|field| is_stored(field.name())).collect_vec();
         let schema = Arc::new(Schema::new(definition.fields.clone()).project(&positions)?);
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
-            .set_column_dictionary_enabled("_kafka_offset".into(), false)
-            .set_write_batch_size(8192)
-            .build();
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let (writer, factory) =
-            ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?.into_serialized_writer()?;
+        let (writer, _) = open(schema.clone())?;
         let folder = partition::folder(&definition.partition_by, &partition_values);
         let key = partition::data_file_key(&folder, host);
-        Ok(Self {
-            host: host.clone(),
-            schema,
-            positions,
-            writer,
-            factory,
-            with_nan: BTreeSet::new(),
-            key,
-            partition_values,
-        })
+        Ok(Self { host: host.clone(), schema, positions, writer, with_nan: BTreeSet::new(), key, partition_values })
     }
 
     pub fn bytes(&self) -> usize {
@@ -92,14 +73,9 @@ impl FileWriter {
     }
 
     fn write_row_group(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        let leaves = self.writer.schema_descr();
-        let mut columns = self.positions.iter().map(|_| Vec::new()).collect_vec();
-        for (leaf, writer) in
-            self.factory.create_column_writers(self.writer.flushed_row_groups().len())?.into_iter().enumerate()
-        {
-            columns[leaves.get_column_root_idx(leaf)].push(writer);
-        }
-        let encoded = self.host.try_map(columns.into_iter().enumerate().collect(), |(column, mut writers)| {
+        let encoded = self.host.try_map((0..self.positions.len()).collect(), |column| {
+            // A leaf's writer starts at about 70 KB, so each is made only once a core is free for its column.
+            let mut writers = open(self.schema.project(&[column])?.into())?.1.create_column_writers(0)?;
             let mut has_nan = false;
             for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
                 let array = batch.column(self.positions[column]);
@@ -138,6 +114,18 @@ impl FileWriter {
         };
         Ok(Encoded { key: self.key, bytes, add })
     }
+}
+
+fn open(schema: SchemaRef) -> Result<(SerializedFileWriter<Vec<u8>>, ArrowRowGroupWriterFactory)> {
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+        .set_column_dictionary_enabled("_kafka_offset".into(), false)
+        .set_write_batch_size(8192)
+        .build();
+    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    Ok(ArrowWriter::try_new_with_options(Vec::new(), schema, options)?.into_serialized_writer()?)
 }
 
 impl Encoded {
