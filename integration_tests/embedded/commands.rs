@@ -10,7 +10,7 @@ fn a_bad_configuration_exits_with_2_and_names_the_key() {
         ("uniqe_key = 'sku'", "pipelines.stock.uniqe_key"),
         ("schema = 'sku INT'\nunique_key = 'skew'", "pipelines.stock.unique_key"),
         ("schema = 'sku INT'\nunique_key = 'sku'\ndelete_when = 'sku +'", "pipelines.stock.delete_when"),
-        ("transform = 'SELECT * FROM source'", "pipelines.stock.transform"),
+        ("schema = 'sku INT'\ntransform = 'SELECT skew FROM source'", "pipelines.stock.transform"),
     ] {
         let stage = Stage::new(settings);
         stage.call(&["run"], 2).expect_log(says);

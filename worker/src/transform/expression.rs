@@ -1,7 +1,6 @@
 //! One SQL expression on a row: planning it, and evaluating it so that a failing row fails alone.
 
 use std::collections::BTreeSet;
-use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
@@ -9,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::registry::FunctionRegistry;
@@ -17,13 +16,12 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column};
-use datafusion::sql::sqlparser::ast::{self, Ident};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::sql::sqlparser::ast;
 use itertools::Itertools;
 
-use super::{json_text, types};
-use crate::config::nearest;
-use crate::table::find;
+use super::numbers::{with_exact_numbers, without_wrapping};
+use super::{json_text, names, types};
 
 /// A longer chain of operators could overflow the stack while it is planned.
 const LONGEST_SQL: usize = 16 << 10;
@@ -60,16 +58,18 @@ pub fn check_length(sql: &str) -> Result<()> {
 /// Keeps only what DataFusion's error says of the SQL.
 pub fn plain(error: impl Into<Error>) -> Error {
     let error = error.into();
-    error.downcast_ref::<DataFusionError>().map(|error| anyhow!(error.find_root().strip_backtrace())).unwrap_or(error)
+    match error.downcast_ref().map(DataFusionError::find_root) {
+        Some(DataFusionError::Plan(message) | DataFusionError::Execution(message)) => anyhow!(message.clone()),
+        Some(DataFusionError::SQL(fault, _)) => anyhow!(fault.to_string()),
+        Some(other) => anyhow!(other.strip_backtrace()),
+        None => error,
+    }
 }
 
 impl Expression {
     /// Columns are named in any letter case, as in Delta, and may follow the name `table`.
     pub fn plan(mut sql: ast::Expr, schema: &SchemaRef, table: &str) -> Result<Self> {
-        if let ControlFlow::Break(error) = ast::visit_expressions_mut(&mut sql, |part| name_column(part, schema, table))
-        {
-            return Err(error);
-        }
+        names::resolve(&mut sql, schema, table)?;
         let columns = Arc::new(DFSchema::try_from(schema.clone())?);
         let logical =
             SESSION.create_logical_expr_from_sql_expr(ast::ExprWithAlias { expr: sql, alias: None }, &columns)?;
@@ -81,7 +81,7 @@ impl Expression {
         let gives_instants = logical
             .exists(|part| Ok(matches!(part, Expr::ScalarFunction(call) if call.name() == "to_timestamp_micros")))?;
         let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(columns.clone()).build());
-        let simple = simplifier.simplify(simplifier.coerce(logical, &columns)?)?;
+        let simple = simplifier.simplify(simplifier.coerce(with_exact_numbers(logical, &columns)?, &columns)?)?;
         let physical =
             SESSION.create_physical_expr(simple, &columns)?.transform_up(|part| Ok(without_wrapping(part)))?.data;
         let natural = match physical.data_type(schema)? {
@@ -138,39 +138,4 @@ fn depends_on_more_than_the_row(part: &Expr) -> Option<String> {
         Expr::Unnest(_) => Some("unnest() would make several rows of one record; keep the array".into()),
         _ => None,
     }
-}
-
-/// DataFusion lets integers wrap around unless it is told otherwise.
-fn without_wrapping(part: Arc<dyn PhysicalExpr>) -> Transformed<Arc<dyn PhysicalExpr>> {
-    let Some(binary) = part.downcast_ref::<BinaryExpr>() else { return Transformed::no(part) };
-    let checked = BinaryExpr::new(binary.left().clone(), *binary.op(), binary.right().clone());
-    Transformed::yes(Arc::new(checked.with_fail_on_overflow(true)))
-}
-
-/// Respells a column's name, and those of the fields below it, as the schema has them.
-fn name_column(part: &mut ast::Expr, schema: &SchemaRef, table: &str) -> ControlFlow<Error> {
-    let mut path = match part {
-        ast::Expr::Identifier(name) => vec![name.clone()],
-        ast::Expr::CompoundIdentifier(path) => path.clone(),
-        ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
-            return ControlFlow::Break(anyhow!("has a subquery; use only the row"));
-        }
-        _ => return ControlFlow::Continue(()),
-    };
-    if path.len() > 1 && path[0].value.eq_ignore_ascii_case(table) && find(schema.fields(), table).is_none() {
-        path.remove(0);
-    }
-    let mut fields = schema.fields().clone();
-    for name in &mut path {
-        let Some(field) = find(&fields, &name.value).map(|at| fields[at].clone()) else {
-            let meant = nearest(&name.value, fields.iter().map(|field| field.name().as_str()));
-            let fix = meant.map_or("write text in single quotes".into(), |meant| format!("did you mean `{meant}`?"));
-            return ControlFlow::Break(anyhow!("`{}` is not a column; {fix}", name.value));
-        };
-        *name = Ident::with_quote('"', field.name());
-        let DataType::Struct(children) = field.data_type() else { break };
-        fields = children.clone();
-    }
-    *part = if path.len() == 1 { ast::Expr::Identifier(path.remove(0)) } else { ast::Expr::CompoundIdentifier(path) };
-    ControlFlow::Continue(())
 }

@@ -2,6 +2,8 @@
 
 mod expression;
 mod json_text;
+mod names;
+mod numbers;
 mod predicate;
 mod projection;
 mod select;

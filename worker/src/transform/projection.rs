@@ -161,6 +161,7 @@ mod tests {
             ("SELECT n + 1 FROM source", "AS"),
             ("SELECT *, 1 AS N FROM source", "twice"),
             ("SELECT NULL AS nothing FROM source", "CAST"),
+            ("SELECT CAST(n AS TIMESTAMP) AS at FROM source", "to_timestamp_seconds"),
             ("SELECT txt FROM source", "did you mean `Text`"),
         ] {
             let error = format!("{:#}", plan(sql).err().unwrap_or_else(|| panic!("{sql} passed")));
@@ -179,9 +180,38 @@ mod tests {
     fn an_overflow_fails_its_row() {
         let messages = [r#"{"n":2}"#, r#"{"n":9223372036854775807}"#];
         assert_eq!(run("SELECT n * 2 AS n FROM source", &messages), (vec!["4".into()], vec![1]));
+        assert_eq!(run("SELECT -n AS n FROM source", &[messages[0], r#"{"n":-9223372036854775808}"#]).1, [1]);
+        let widest = format!(r#"{{"text":"{}"}}"#, "9".repeat(38));
+        assert_eq!(run("SELECT CAST(text AS DECIMAL(38,0)) + 1 AS n FROM source", &[&widest]).1, [0]);
         let messages = [r#"{"n":3000000}"#, r#"{"n":1}"#];
         let days = "SELECT CAST(CAST(n AS INT) AS DATE) AS day FROM source";
         assert_eq!(run(days, &messages), (vec!["1970-01-02".into()], vec![0]));
+    }
+
+    #[test]
+    fn a_literal_is_exact_beside_a_decimal_and_a_float_beside_a_float() {
+        for (sql, text, value) in [
+            ("CAST(text::DECIMAL(12,2) * 1.15 AS DECIMAL(12,2))", "0.90", "1.04"),
+            ("CAST(text::DECIMAL(12,2) * (1 + 0.15) AS DECIMAL(12,2))", "4.10", "4.72"),
+            ("text::DECIMAL(12,2) + 0.2", "0.1", "0.30"),
+            ("CAST(text::INT * -1.005 AS DECIMAL(5,2))", "1", "-1.01"),
+            ("text::DOUBLE > 0.5", "1e300", "true"),
+            ("text::INT / 8.0", "1", "0.125"),
+        ] {
+            let message = format!(r#"{{"text":"{text}"}}"#);
+            assert_eq!(run(&format!("SELECT {sql} AS x FROM source"), &[&message]).0, [value], "{sql}");
+        }
+    }
+
+    #[test]
+    fn fields_and_elements_may_be_mixed_in_a_path() {
+        for path in ["make_array(who)[1].NAME", "source.TAGS['a']", "s.who['Name']"] {
+            let sql = format!(
+                "SELECT CAST({path} AS VARCHAR) AS x FROM source {}",
+                if path.starts_with("s.") { "s" } else { "" }
+            );
+            assert_eq!(run(&sql, &[r#"{"who":{"Name":"7"},"tags":{"a":7}}"#]).0, ["7"], "{path}");
+        }
     }
 
     #[test]

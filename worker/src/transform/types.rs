@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::compute::{CastOptions, cast_with_options, max, min};
-use arrow::datatypes::{DataType, Date32Type, Field, FieldRef, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, FieldRef, TimeUnit, TimestampMicrosecondType};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast;
 
@@ -57,7 +57,7 @@ pub fn stored(natural: &DataType) -> Option<DataType> {
 
 pub fn store(values: &ArrayRef, stored: &DataType) -> Result<ArrayRef> {
     let values = cast_with_options(values, stored, &CastOptions { safe: false, ..CastOptions::default() })?;
-    ensure!(is_in_range(&values), "a date or time lies outside the years 1 to 9999");
+    ensure!(is_in_range(&values), "a decimal has too many digits, or a date or time lies outside the years 1 to 9999");
     Ok(values)
 }
 
@@ -70,6 +70,9 @@ fn is_in_range(values: &Arc<dyn Array>) -> bool {
         DataType::Timestamp(..) => {
             let times = values.as_primitive::<TimestampMicrosecondType>();
             [min(times), max(times)].map(|time| time.map(|time| time.div_euclid(MICROS_PER_DAY)))
+        }
+        DataType::Decimal128(digits, _) => {
+            return values.as_primitive::<Decimal128Type>().validate_decimal_precision(*digits).is_ok();
         }
         _ => return values.to_data().child_data().iter().all(|child| is_in_range(&make_array(child.clone()))),
     };
