@@ -152,7 +152,19 @@ fn apply(scenario: &Scenario, held: &mut Held, sent: &Sent) -> Outcome {
             held.rows.insert(new);
             Outcome::Inserted
         }
-        Strategy::Snapshot => snapshot(held, new, deletes.then_some(event.sent_ms * 1000)),
+        Strategy::Snapshot => {
+            let ends_it = |delete: &&Trace| {
+                delete.partition == new.partition && delete.serial > new.serial && delete.remembered == new.own
+            };
+            let delete = held.deletes.iter().find(ends_it).cloned();
+            let outcome = snapshot(held, new, deletes.then_some(event.sent_ms * 1000));
+            // A replayed version that its own delete has overtaken lasts for a microsecond.
+            if let Some(delete) = delete.filter(|_| outcome == Outcome::Inserted) {
+                let just_after = delete.remembered.as_ref().map(|time| vec![time[0] + 1]);
+                held.deletes.insert(Trace { remembered: just_after, ..delete });
+            }
+            outcome
+        }
         _ => replace(scenario, held, new, deletes),
     }
 }

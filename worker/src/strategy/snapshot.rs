@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::replay::follows;
 use super::{Change, Held, Outcome, Record, Row, Stamp, Verdict, Written};
 
 struct Version {
@@ -25,11 +26,20 @@ pub fn snapshot<'a>(
     let version = |row: Held| Version { row: Row::Held(row.at), valid_to: row.facts.valid_to(), has_changed: false };
     let mut history = History {
         versions: rows.clone().map(|row| (row.facts.time(), version(row))).collect(),
-        deletes: held.filter(|held| !held.is_row).map(|delete| delete.facts.time()).collect(),
+        deletes: held.clone().filter(|held| !held.is_row).map(|delete| delete.facts.time()).collect(),
     };
     for record in records {
         let outcome = match record.change {
-            Change::Upsert => history.add(record.facts.time(), Row::Record(record.at)),
+            Change::Upsert => {
+                let time = record.facts.time();
+                let outcome = history.add(time, Row::Record(record.at));
+                // In its turn the delete would have closed this version, at a Kafka timestamp that was not kept.
+                let closes = |held: Held| !held.is_row && held.facts.time() == time && follows(&held, &record);
+                if record.facts.extras.position && outcome == Outcome::Inserted && held.clone().any(closes) {
+                    history.close_before(time.saturating_add(1));
+                }
+                outcome
+            }
             Change::Delete { has_version, sent } => {
                 let own_time = has_version.then(|| record.facts.time());
                 let twin = own_time.and_then(|time| history.versions.get(&time));
@@ -75,6 +85,29 @@ impl History {
         let before = self.versions.range_mut(..time).next_back().map(|(_, version)| version);
         if let Some(version) = before.filter(|version| version.valid_to.is_none_or(|valid_to| valid_to > time)) {
             (version.valid_to, version.has_changed) = (Some(time), true);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::strategy::{Extras, Facts, Position};
+
+    #[test]
+    fn a_replayed_version_is_closed_only_by_a_delete_of_its_time_that_followed_it() {
+        let extras = Extras { twin: false, valid_to: true, position: true };
+        let at_offset = |offset| {
+            let mut bytes = 100_u64.to_be_bytes().to_vec();
+            extras.append(0, None, Position { offset, ..Position::default() }, &mut bytes);
+            bytes
+        };
+        for (offset_of_delete, stamp) in [(6, Stamp::ValidTo(101)), (4, Stamp::Plain)] {
+            let (version, delete, mut verdict) = (at_offset(5), at_offset(offset_of_delete), Verdict::default());
+            let held = Held { at: 0, is_row: false, facts: Facts { bytes: &delete, extras } };
+            let record = Record { at: 0, change: Change::Upsert, facts: Facts { bytes: &version, extras } };
+            snapshot([held].into_iter(), [record].into_iter(), &mut verdict);
+            assert_eq!(verdict.writes, [Written { stamp, ..Written::of(Row::Record(0)) }]);
         }
     }
 }
