@@ -94,7 +94,7 @@ def test_history_is_lost_only_when_asked(lakeweir, topic, table, cause):
     assert "--discard-history" in refusal
     assert table.version() == version
 
-    assert "2 rows that the topics no longer hold" in lakeweir.call("refresh", "--discard-history", "--yes").stderr
+    assert "History is discarded: 2 rows" in lakeweir.call("refresh", "--discard-history", "--yes").stderr
     assert stored(table) == levels(range(2, 5))
 
 
@@ -142,7 +142,7 @@ def test_where_refuses_to_double_a_key(lakeweir, topic, table):
     assert '{"sku":4}' in losing
     assert not table.data_changed_since(version)
 
-    lakeweir.call("refresh", "--where", "bin IN (0, 1)", "--yes")
+    lakeweir.paste(advised(doubling, "--where") + " --yes")
     assert agreed_rows(table, "sku", "bin") == [(0, 0), (1, 1), (2, 2), (3, 0), (4, 0), (5, 2)]
 
 
@@ -151,4 +151,42 @@ def test_where_takes_only_partition_columns(lakeweir, topic, table, settings):
     lakeweir.configure(stock=pipeline(topic, table, "merge", **settings))
     ingest(lakeweir, topic, levels(range(3)))
 
-    assert "--where" in lakeweir.call("refresh", "--where", "sku = 1", "--yes", status=2).stderr
+    assert "partition" in lakeweir.call("refresh", "--where", "sku = 1", "--yes", status=2).stderr
+
+
+def test_where_says_when_it_meets_no_partition(lakeweir, topic, table):
+    lakeweir.configure(stock=pipeline(topic, table, "merge", **BY_REVISION))
+    ingest(lakeweir, topic, levels(range(3)))
+    version = table.version()
+
+    assert "no partition" in lakeweir.call("refresh", "--where", "revision = 7", "--yes").stderr
+    assert not table.data_changed_since(version)
+
+
+def test_new_dead_letters_are_reported_and_may_not_take_every_row(lakeweir, topic, table):
+    def refresh(divisor, status):
+        transform = f"SELECT * REPLACE (CAST(quantity / {divisor} AS INT) AS quantity) FROM source"
+        lakeweir.configure(stock=pipeline(topic, table, "merge", transform=transform))
+        return lakeweir.call("refresh", "--yes", status=status).stderr
+
+    lakeweir.configure(stock=pipeline(topic, table, "merge"))
+    ingest(lakeweir, topic, levels(range(3)))
+
+    refusal = refresh("(sku - sku)", status=1)
+    assert "3 more dead letters" in refusal
+    assert "Divide by zero" in refusal
+    assert stored(table) == levels(range(3))
+
+    assert "1 more dead letter." in refresh("sku", status=0)
+    assert stored(table) == [Level(1, 1, 8), Level(2, 1, 7)]
+
+
+def test_a_worker_says_that_a_new_transform_leaves_the_old_rows(lakeweir, topic, table):
+    lakeweir.configure(stock=pipeline(topic, table, "merge"))
+    topic.send(messages(levels([1])))
+    assert "lakeweir refresh" not in lakeweir.run_until_end()
+    lakeweir.configure(stock=pipeline(topic, table, "merge", transform=scaling(10)))
+
+    lakeweir.paste(advised(lakeweir.run_until_end(), "refresh") + " --yes")
+
+    assert stored(table) == scaled(levels([1]), 10)

@@ -76,3 +76,17 @@ def test_it_says_why_the_pipeline_would_stop_and_the_way_out(lakeweir, topic, ta
     topic.send(messages(levels(range(3, 6))))
     topic.delete_records_before(5)
     follow("Kafka has deleted offsets 3 to 4", "--set")
+
+
+def test_a_topic_that_is_gone_or_new_is_not_taken_for_read(lakeweir, kafka, topic, table):
+    lakeweir.configure(stock=pipeline(topic, table, "merge"))
+    ingest(lakeweir, topic, levels(range(5)))
+
+    kafka.delete_topic(topic.name)
+    assert lakeweir.results("status")[0]["missing_topics"] == [topic.name]
+    assert [check["check"] for check in lakeweir.results("verify", status=1) if not check["passed"]] == ["freshness"]
+
+    kafka.create_topic(topic.name).send(messages(levels(range(2))))
+    (status,) = lakeweir.results("status")
+    assert [of["lag"] for of in status["partitions"]] == [2]
+    assert "created anew" in status["would_stop"]

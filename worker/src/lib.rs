@@ -10,6 +10,7 @@ mod inspect;
 mod maintenance;
 mod outbox;
 mod pipeline;
+mod prose;
 mod repair;
 #[cfg(test)]
 mod simulation;

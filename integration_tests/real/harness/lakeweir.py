@@ -81,7 +81,7 @@ class Lakeweir:
         return self.call("run", "--until-end", status=status).stderr
 
     def results(
-        self, command: str, *arguments: str, status: int = 0, seconds: float = PATIENCE_SECONDS
+        self, command: str, *arguments: str, status: int | None = 0, seconds: float = PATIENCE_SECONDS
     ) -> list[dict[str, Any]]:
         """The rows that a command prints with `--json`."""
         return list(json.loads(self.call(command, "--json", *arguments, status=status, seconds=seconds).stdout))

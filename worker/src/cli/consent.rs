@@ -17,6 +17,11 @@ pub struct Consent {
 }
 
 impl Consent {
+    /// For a change that is not worth the question: only `--yes` makes it.
+    pub fn without_asking(self) -> Self {
+        Self { dry_run: self.dry_run || !self.yes, ..self }
+    }
+
     /// False in a dry run. A refusal is an error.
     pub fn is_given(self) -> Result<bool> {
         if self.dry_run {

@@ -14,6 +14,7 @@ use crate::config::Start;
 use crate::pipeline::Context;
 use crate::pipeline::ledger::Ledger;
 use crate::pipeline::reposition::{Reposition, Target};
+use crate::prose::counted;
 use crate::source::{Offsets, Partition};
 use crate::table::Table;
 
@@ -79,13 +80,17 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
 fn describe(context: &Context, before: &Offsets, reposition: &Reposition) {
     let moves = || reposition.offsets.iter().filter_map(|(partition, after)| Some(after - before.get(partition)?));
     let (again, skipped) = (-moves().filter(|by| *by < 0).sum::<i64>(), moves().filter(|by| *by > 0).sum::<i64>());
-    eprintln!("Every row of the table is kept. {again} offsets will be read again, and {skipped} passed over.");
     let unknown = reposition.offsets.len() - moves().count();
+    eprintln!("Every row of the table is kept.");
+    eprintln!("{} will be read again, and {skipped} passed over.", counted(again, "offset", "offsets"));
     if unknown > 0 {
-        eprintln!("That leaves out {unknown} partitions for which the table has no offset yet.");
+        eprintln!(
+            "That leaves out {} for which the table has no offset yet.",
+            counted(unknown, "partition", "partitions")
+        );
     }
     if again > 0 && context.config.repeats_a_record_read_twice() {
-        eprintln!("Under `{}`, a record that the table still holds will be in it twice.", context.config.strategy);
+        eprintln!("Under `{}`, a record that is read a second time is stored twice.", context.config.strategy);
     }
     reposition.accepts.iter().for_each(|line| eprintln!("{line}"));
 }

@@ -9,6 +9,7 @@ use super::output::Output;
 use super::progress;
 use super::setup::{ConfigFile, Setup};
 use crate::pipeline::explain;
+use crate::prose::counted;
 use crate::repair::{Replayed, replay};
 
 #[derive(clap::Args)]
@@ -30,12 +31,13 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
     let work = async {
         let Replayed { passed, failed, first_error, .. } =
             replay(&context, false, &progress::bar("dead letters")).await?;
-        eprintln!("{passed} dead letters pass now. Each will be applied once, and then removed.");
+        eprintln!("{} now.", counted(passed, "dead letter passes", "dead letters pass"));
         if let Some(error) = first_error {
-            eprintln!("{failed} still fail, and are kept. The first: {error}");
+            eprintln!("{} kept. The first: {error}", counted(failed, "still fails, and is", "still fail, and are"));
         }
+        eprintln!("Each that passes will be applied once, and then removed.");
         eprintln!("The offsets are kept, and nothing is read from the topics.");
-        if !consent.is_given()? {
+        if !(if passed == 0 { consent.without_asking() } else { consent }).is_given()? {
             return Ok(());
         }
         let done = replay(&context, true, &progress::bar("dead letters")).await?;

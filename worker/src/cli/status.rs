@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use indicatif::HumanCount;
 use tracing::Instrument;
 
 use super::output::{Output, say, say_field};
 use super::setup::{ConfigFile, Setup};
 use crate::inspect::{Cost, Status};
+use crate::prose::counted;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,14 +43,15 @@ fn show(status: &Status) -> Result<()> {
     match status.version {
         None => say_field("holds", "nothing; `lakeweir run` creates it")?,
         Some(version) => {
-            let (rows, bytes) = (HumanCount(status.rows), ByteSize(status.bytes));
-            say_field("holds", format!("{rows} rows in {} files, {bytes}, at version {version}", status.files))?;
+            let (rows, files) = (counted(status.rows, "row", "rows"), counted(status.files, "file", "files"));
+            say_field("holds", format!("{rows} in {files}, {}, at version {version}", ByteSize(status.bytes)))?;
         }
     }
-    say_field("dead letters", HumanCount(status.dead_letters))?;
+    say_field("dead letters", status.dead_letters)?;
     status.last_commit.iter().try_for_each(|time| say_field("last commit", time))?;
     status.last_refresh.iter().try_for_each(|version| say_field("last refresh", format!("version {version}")))?;
-    let cost = |cost: &Cost| format!("{} records, {} written", HumanCount(cost.records), ByteSize(cost.bytes));
+    let cost =
+        |cost: &Cost| format!("{}, {} written", counted(cost.records, "record", "records"), ByteSize(cost.bytes));
     status.commit_cost.iter().try_for_each(|of| say_field("a commit", format!("{}, {:.3} s", cost(of), of.seconds)))?;
     status
         .refresh_cost
@@ -69,5 +70,6 @@ fn show(status: &Status) -> Result<()> {
             format!("{}:{} {offset}{lag}{watermark}", of.topic, of.partition),
         )?;
     }
+    status.missing_topics.iter().try_for_each(|topic| say_field("waits for", format!("the missing topic {topic}")))?;
     say_field("would stop", status.would_stop.as_deref().unwrap_or("no"))
 }

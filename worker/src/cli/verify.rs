@@ -9,6 +9,7 @@ use super::progress;
 use super::setup::{ConfigFile, Setup};
 use crate::inspect::{Check, verify};
 use crate::pipeline::explain;
+use crate::prose::counted;
 
 const SHOWN_KEYS: usize = 20;
 
@@ -30,13 +31,13 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
     let (context, span) = setup.connect(setup.pipeline(arguments.pipeline)?, 1)?;
     let checks = verify(&context, arguments.drift, &progress::bar("offsets")).instrument(span).await;
     let checks = checks.map_err(|error| explain(&context, error))?;
-    match arguments.output.json {
-        true => say(serde_json::to_string(&checks)?)?,
-        false => checks.iter().try_for_each(show)?,
-    }
+    let printed = match arguments.output.json {
+        true => say(serde_json::to_string(&checks)?),
+        false => checks.iter().try_for_each(show),
+    };
     let failed = checks.iter().filter(|check| !check.passed).map(|check| check.check).join(", ");
     ensure!(failed.is_empty(), "{} fails these checks: {failed}", context.config.name);
-    Ok(())
+    printed
 }
 
 fn show(check: &Check) -> Result<()> {
@@ -46,7 +47,7 @@ fn show(check: &Check) -> Result<()> {
         let fault = match (drifted.rows, drifted.expected_rows) {
             (0, _) => "is missing".into(),
             (rows, expected) if rows == expected => "has other values".into(),
-            (rows, expected) => format!("has {rows} rows, not {expected}"),
+            (rows, expected) => format!("has {}, not {expected}", counted(rows, "row", "rows")),
         };
         say_field("", format!("{} {fault}", serde_json::to_string(&drifted.key)?))?;
     }

@@ -16,6 +16,10 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Backlog {
     pub firsts: Offsets,
     pub ends: Offsets,
+    /// Where reading would go on. A topic that was created anew is unread throughout.
+    pub nexts: Offsets,
+    /// The named topics that do not exist.
+    pub missing: Vec<String>,
     /// The timestamp of the oldest record that the table lacks.
     pub oldest_ms: Option<i64>,
 }
@@ -27,12 +31,16 @@ pub async fn patiently<T>(question: impl Future<Output = Result<T>>) -> Result<T
 impl Backlog {
     pub async fn of(context: &Context, snapshot: &Snapshot) -> Result<Self> {
         let Context { cluster, config, ledger, .. } = context;
-        let partitions = partitions_of(&cluster.topics(&config.topics).await?);
+        let topics = cluster.topics(&config.topics).await?;
+        let (partitions, stored) = (partitions_of(&topics), ledger.offsets_of(snapshot, &topics));
         let firsts = cluster.offsets(&partitions, Start::Earliest).await?;
         let ends = cluster.offsets(&partitions, Start::Latest).await?;
         let (mut reader, mut behind, mut oldest_ms) = (cluster.reader(1)?, BTreeSet::new(), None);
+        let mut nexts = Offsets::new();
         for (partition, &end) in &ends {
-            let offset = ledger.offset(snapshot, partition).max(firsts.get(partition).copied()).unwrap_or(end);
+            let stored = stored.get(partition).filter(|_| !ledger.is_recreated(snapshot, &partition.topic, &topics));
+            let offset = stored.max(firsts.get(partition)).map_or(end, |&offset| offset.min(end));
+            nexts.insert(partition.clone(), offset);
             if offset < end {
                 behind.insert(partition.clone());
                 drop(reader.orders.send(ReadOrder::Seek {
@@ -57,7 +65,8 @@ impl Backlog {
                 ReadEvent::Failed(error) => return Err(error),
             }
         }
-        Ok(Self { firsts, ends, oldest_ms })
+        let missing = context.missing_topics(&topics).into_iter().map(String::from).collect();
+        Ok(Self { firsts, ends, nexts, missing, oldest_ms })
     }
 
     pub fn lag(&self, now_ms: i64) -> Duration {

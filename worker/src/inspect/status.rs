@@ -32,6 +32,8 @@ pub struct Status {
     pub bytes: u64,
     pub dead_letters: u64,
     pub partitions: Vec<PartitionStatus>,
+    /// The named topics that a worker would wait for.
+    pub missing_topics: Vec<String>,
     /// None where Kafka does not answer.
     pub lag_seconds: Option<u64>,
     /// The median of the recent ones.
@@ -71,9 +73,7 @@ impl Status {
         let known = ends.map_or_else(|| ledger.offsets(snapshot), Clone::clone);
         let partition = |partition: &Partition| {
             let offset = ledger.offset(snapshot, partition);
-            let lag = backlog
-                .as_ref()
-                .and_then(|all| Some(all.ends.get(partition)? - offset.or(all.firsts.get(partition).copied())?));
+            let lag = backlog.as_ref().and_then(|all| Some(all.ends.get(partition)? - all.nexts.get(partition)?));
             let watermark = ledger.fact(snapshot, Fact::Watermark, partition).and_then(|micros| time(micros / 1000));
             PartitionStatus { topic: partition.topic.to_string(), partition: partition.number, offset, lag, watermark }
         };
@@ -101,6 +101,7 @@ impl Status {
             bytes,
             dead_letters: stats::live_rows(tables.dead_letters.table.snapshot().files.values()),
             partitions: known.keys().map(partition).collect(),
+            missing_topics: backlog.iter().flat_map(|backlog| backlog.missing.clone()).collect(),
             lag_seconds: backlog.as_ref().map(|backlog| backlog.lag(host.now_ms()).as_secs()),
             commit_cost: costs.get(costs.len() / 2).copied(),
             refresh_cost,

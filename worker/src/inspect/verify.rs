@@ -10,7 +10,8 @@ use super::backlog::{Backlog, patiently};
 use super::{trend, uniqueness};
 use crate::config::Thresholds;
 use crate::pipeline::Context;
-use crate::repair::{Drift, Progress, find_drift};
+use crate::prose::counted;
+use crate::repair::{Drift, Progress, find_drift, refresh_command};
 use crate::table::Table;
 
 #[derive(Serialize)]
@@ -34,15 +35,10 @@ impl Check {
 pub async fn verify(context: &Context, with_drift: bool, progress: Progress<'_>) -> Result<Vec<Check>> {
     let (table, limits) = (Table::open(context.table.clone()).await?, &context.config.verify);
     ensure!(table.snapshot().exists(), "{} does not exist yet; `lakeweir run` creates it", context.config.table);
-    let lag = patiently(Backlog::of(context, table.snapshot())).await?.lag(context.host.now_ms());
-    let (found, allowed) = (format_duration(lag), format_duration(limits.max_lag));
+    let backlog = patiently(Backlog::of(context, table.snapshot())).await?;
     let mut checks = vec![
         unique(context, &table).await?,
-        Check::new(
-            "freshness",
-            lag <= limits.max_lag,
-            format!("the table is {found} behind the topics; max_lag is {allowed}"),
-        ),
+        freshness(&backlog, context.host.now_ms(), limits),
         row_count(&trend::row_counts(&table, limits.trend_window).await?, limits),
     ];
     if with_drift {
@@ -51,17 +47,23 @@ pub async fn verify(context: &Context, with_drift: bool, progress: Progress<'_>)
     Ok(checks)
 }
 
+fn freshness(backlog: &Backlog, now_ms: i64, limits: &Thresholds) -> Check {
+    if !backlog.missing.is_empty() {
+        return Check::new("freshness", false, format!("the topic {} does not exist", backlog.missing.join(", ")));
+    }
+    let lag = backlog.lag(now_ms);
+    let detail = format!("{} behind the topics; max_lag is {}", format_duration(lag), format_duration(limits.max_lag));
+    Check::new("freshness", lag <= limits.max_lag, detail)
+}
+
 async fn unique(context: &Context, table: &Table) -> Result<Check> {
     Ok(match uniqueness::check(context, &table.definition()?).await? {
         None => Check::new("uniqueness", false, "the table lacks the columns that tell its rows apart".into()),
         Some(found) if found.breaches == 0 => Check::new("uniqueness", true, found.rule),
         Some(found) => {
+            let keys = counted(found.breaches, "key breaks", "keys break");
             let examples = found.examples.into_iter().map(Value::Object).join(", ");
-            Check::new(
-                "uniqueness",
-                false,
-                format!("{} keys break the rule that {}, such as {examples}", found.breaches, found.rule),
-            )
+            Check::new("uniqueness", false, format!("{keys} the rule that {}, such as {examples}", found.rule))
         }
     })
 }
@@ -72,26 +74,25 @@ fn row_count(counts: &[u64], limits: &Thresholds) -> Check {
     let percent = |rows: u64, of: u64| 100.0 * rows as f64 / of.max(1) as f64;
     let first = counts.iter().copied().find(|rows| *rows > 0).unwrap_or(0);
     let (drop, growth) = (percent(most - now, most), percent(now.saturating_sub(first), first));
+    let now = counted(now, "row", "rows");
     let (passed, detail) = match limits.max_row_growth.filter(|limit| growth > *limit) {
         Some(limit) => {
-            (false, format!("{now} rows, {growth:.1}% more than the earlier {first}; max_row_growth is {limit}%"))
+            (false, format!("{now}, {growth:.1}% more than the earlier {first}; max_row_growth is {limit}%"))
         }
         None => {
             let limit = limits.max_row_drop;
-            (drop <= limit, format!("{now} rows, {drop:.1}% below the peak of {most}; max_row_drop is {limit}%"))
+            (drop <= limit, format!("{now}, {drop:.1}% below the peak of {most}; max_row_drop is {limit}%"))
         }
     };
     Check::new("row_count", passed, detail)
 }
 
 fn drifted(context: &Context, drift: Drift) -> Result<Check> {
-    let mut detail = format!("{} keys differ from a rebuild", drift.count);
+    let mut detail = format!("{} from a rebuild", counted(drift.count, "key differs", "keys differ"));
     if drift.unchecked > 0 {
         detail += &format!(", and {} cannot be checked, since the topics do not hold their records", drift.unchecked);
     }
-    let selection =
-        drift.selection.as_ref().map(|sql| shlex::try_join(["--where", sql]).map(|words| format!(" {words}")));
-    let command = format!("lakeweir refresh {}{}", context.selector, selection.transpose()?.unwrap_or_default());
+    let command = refresh_command(context, drift.selection.as_deref())?;
     let passed = drift.count == 0;
     Ok(Check { drift: Some(drift), command: (!passed).then_some(command), ..Check::new("drift", passed, detail) })
 }

@@ -17,7 +17,7 @@ use itertools::{Itertools, izip};
 
 use crate::decode::Rejection;
 use crate::source::{Chunk, Partition, Record, timestamps};
-use crate::table::{Table, read_live_rows};
+use crate::table::{Table, read_files, read_live_rows};
 
 pub const NAME: &str = "dead_letters";
 
@@ -119,6 +119,18 @@ pub fn size(letters: &RecordBatch, row: usize) -> usize {
 /// The `error` of each letter.
 pub fn errors(letters: &RecordBatch) -> impl Iterator<Item = &str> {
     letters.column(8).as_string::<i32>().iter().flatten()
+}
+
+/// The `error` of one of the letters in the newest file of `table`.
+pub async fn last_error(table: &Table) -> Result<String> {
+    let newest = table.snapshot().files.values().max_by_key(|add| add.modification_time).cloned();
+    let mut last = String::new();
+    read_files(table.store(), newest.as_slice(), &Schema::new(&fields()[8..]).into(), |_, letters| {
+        letters.column(0).as_string::<i32>().iter().flatten().last().inspect(|error| last = error.to_string());
+        Ok(())
+    })
+    .await?;
+    Ok(last)
 }
 
 /// Reads the leading columns. A row that lacks them gets a partition that no topic has.

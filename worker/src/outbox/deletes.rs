@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{ArrayRef, BinaryArray, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Fields, Int32Type, Int64Type, Schema};
 
 use crate::source::Partition;
 
@@ -51,4 +51,19 @@ pub fn rows(deletes: &[Delete], settings: i64) -> Result<RecordBatch> {
         Arc::new(deletes.iter().map(|delete| Some(delete.is_own_version)).collect::<BooleanArray>()),
     ];
     Ok(RecordBatch::try_new(Schema::new(fields()).into(), columns)?)
+}
+
+/// The key of each delete that counts under `settings`, whether it has a version, and where its record was.
+pub fn read(rows: &RecordBatch, settings: i64) -> impl Iterator<Item = (&[u8], bool, Partition, i64)> {
+    let [topics, numbers, offsets] = POSITION.map(|column| rows.column(column));
+    let counts = move |&row: &usize| rows.column(SETTINGS).as_primitive::<Int64Type>().value(row) == settings;
+    (0..rows.num_rows()).filter(counts).map(move |row| {
+        let number = numbers.as_primitive::<Int32Type>().value(row);
+        (
+            rows.column(KEY).as_binary::<i32>().value(row),
+            rows.column(VERSION).is_valid(row),
+            Partition::new(topics.as_string::<i32>().value(row), number),
+            offsets.as_primitive::<Int64Type>().value(row),
+        )
+    })
 }

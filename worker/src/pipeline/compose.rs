@@ -17,11 +17,14 @@ use crate::index::{Donor, FileId, Index, Recipe, signed};
 use crate::strategy::Stamp;
 use crate::table::Scan;
 
+/// A batch, and a row in it.
+type Place = (usize, usize);
+
 /// The batches that rows are taken from: the chunks' own, and then those that were read from files.
 struct Donors {
     batches: Vec<RecordBatch>,
-    /// For each file, the numbers of the rows that were read, and the batch and the row that now hold each.
-    files: BTreeMap<FileId, (Vec<u32>, Vec<(usize, usize)>)>,
+    /// For each file, the numbers of the rows that were read, and where each now is.
+    files: BTreeMap<FileId, (Vec<u32>, Vec<Place>)>,
 }
 
 pub async fn compose(
@@ -95,7 +98,7 @@ impl Donors {
         )?)
     }
 
-    fn place(&self, donor: Donor) -> (usize, usize) {
+    fn place(&self, donor: Donor) -> Place {
         match donor {
             Donor::Chunk { chunk, row } => (chunk as usize, row as usize),
             Donor::File { file, row } => {

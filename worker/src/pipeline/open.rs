@@ -12,9 +12,9 @@ use super::claim::{claim, first_offsets};
 use super::columns::KafkaColumn;
 use super::input::Input;
 use super::plan::Plan;
-use super::shape::shape;
-use super::{Context, sample, stops};
-use crate::config::{PipelineConfig, to_ddl};
+use super::shape::{inferred_schema_key, shape};
+use super::{Context, ledger, sample, stops};
+use crate::config::{PipelineConfig, parse_ddl, to_ddl};
 use crate::host::Host;
 use crate::outbox::Tables;
 use crate::source::Offsets;
@@ -52,8 +52,14 @@ pub async fn open(context: &Context, until_end: bool, id: Option<&str>) -> Resul
                     return Ok(Some((plan, tables)));
                 }
                 let creates = !tables.main.snapshot().exists();
+                let changes_logic = draft.txns.contains_key(&ledger::logic(config))
+                    && tables.main.snapshot().txns_under(ledger::LOGIC).next().is_some();
                 match tables.main.commit(draft).await? {
                     Outcome::Landed if creates => info!("created {}", config.table),
+                    Outcome::Landed if changes_logic => warn!(
+                        "the settings that shape rows are new to this table. Its rows stay as they are until {}",
+                        stops::refresh_command(context)
+                    ),
                     Outcome::Landed => {}
                     Outcome::Lost | Outcome::Unknown => tables.main.give_way(attempt).await,
                 }
@@ -109,13 +115,18 @@ async fn stored_or_inferred(
     table: &Table,
     resolved: &mut Option<Offsets>,
 ) -> Result<Option<Fields>> {
-    // The columns of a table tell nothing of the messages that were transformed into them.
     if table.snapshot().exists() && context.config.transform.is_none() {
         let fields = table.definition()?.fields;
         let added = strategy_columns(&context.config, &fields)?;
         let is_added =
             |name: &String| KafkaColumn::named(name).is_some() || added.iter().any(|field| field.name() == name);
         return Ok(Some(fields.iter().filter(|field| !is_added(field.name())).cloned().collect()));
+    }
+    if let Some(ddl) = table.snapshot().metadata.property(&inferred_schema_key(&context.config)) {
+        let unreadable = |fault| {
+            context.config.fault("schema", format!("is needed, since the table's copy cannot be read: {fault}"))
+        };
+        return Ok(Some(parse_ddl(ddl).map_err(unreadable)?));
     }
     let topics = context.cluster.topics(&context.config.topics).await?;
     let starts = first_offsets(context, table.snapshot(), &topics, resolved.as_ref()).await?;

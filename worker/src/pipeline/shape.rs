@@ -10,7 +10,7 @@ use strum::VariantArray;
 use super::binding::{column_of, strategy_columns};
 use super::columns::KafkaColumn;
 use super::input::Input;
-use crate::config::{PipelineConfig, UpdateMode, type_to_ddl};
+use crate::config::{PipelineConfig, UpdateMode, to_ddl, type_to_ddl};
 use crate::host::Host;
 use crate::table::features::{DELETION_VECTORS, TIMESTAMP_NTZ, has_timestamp_ntz};
 use crate::table::{
@@ -19,6 +19,18 @@ use crate::table::{
 
 /// A commit that replaces rows leaves a tombstone for every file that it touches, so these are short.
 const MERGE_RETENTION: [(&str, &str); 2] = [(FILE_RETENTION, "interval 6 hours"), (LOG_RETENTION, "interval 1 days")];
+
+/// The property that holds the inferred fields of these topics' messages. Under a `transform` the columns do not show
+/// them, and another sample could give others.
+pub fn inferred_schema_key(config: &PipelineConfig) -> String {
+    format!("lakeweir.schema.{}", config.topics.iter().sorted().join(","))
+}
+
+fn note_inferred_schema(config: &PipelineConfig, input: &Input, metadata: &mut Metadata) {
+    if config.schema.is_none() && input.transform.is_some() {
+        metadata.set(&inferred_schema_key(config), &to_ddl(&input.message));
+    }
+}
 
 /// Gives the commit, which is empty where nothing must change, and what the table is after it.
 pub fn shape(config: &PipelineConfig, input: &Input, snapshot: &Snapshot, host: &Host) -> Result<(Draft, Definition)> {
@@ -39,6 +51,7 @@ pub fn reshape(
     let Metadata { schema_string, partition_columns, .. } = fresh;
     let mut metadata = Metadata { schema_string, partition_columns, ..snapshot.metadata.clone() };
     config.table_properties.iter().for_each(|(key, value)| metadata.set(key, value));
+    note_inferred_schema(config, input, &mut metadata);
     let mut protocol = snapshot.protocol.clone();
     if has_timestamp_ntz(&fields) {
         protocol.add(TIMESTAMP_NTZ);
@@ -48,6 +61,7 @@ pub fn reshape(
 
 fn create(config: &PipelineConfig, input: &Input, host: &Host) -> Result<(Draft, Definition)> {
     let (mut metadata, fields) = columns(config, input, config.table_properties.clone(), host)?;
+    note_inferred_schema(config, input, &mut metadata);
     if config.strategy.replaces_rows() {
         let vectors = (config.update_mode != Some(UpdateMode::Rewrite)).then_some((ENABLE_VECTORS, "true"));
         for (key, value) in MERGE_RETENTION.into_iter().chain(vectors) {
@@ -111,6 +125,7 @@ fn alter(config: &PipelineConfig, input: &Input, snapshot: &Snapshot) -> Result<
         bail!(config.fault(input.setting(), message));
     }
     let operation = if metadata == snapshot.metadata { "SET TBLPROPERTIES" } else { "ADD COLUMNS" };
+    note_inferred_schema(config, input, &mut metadata);
     change(config, snapshot, operation, snapshot.protocol.clone(), metadata)
 }
 

@@ -19,6 +19,11 @@ pub fn refresh_command(context: &Context) -> String {
     format!("`lakeweir refresh {}`", context.selector)
 }
 
+/// For the cases in which the table is known to have rows whose records are gone.
+fn discarding_refresh_command(context: &Context) -> String {
+    format!("`lakeweir refresh {} --discard-history`", context.selector)
+}
+
 fn set_command(context: &Context, offsets: &Offsets) -> String {
     command(context, &offsets.iter().map(|(partition, offset)| format!("--set {partition}={offset}")).join(" "))
 }
@@ -28,7 +33,8 @@ pub fn check_table(context: &Context, tables: &Tables) -> Result<()> {
     if tables.main.snapshot().txn(&ledger::logic(&context.config)) == Some(0) {
         bail!(
             "the table has been refreshed under other settings, and these would undo that. Start this worker with the \
-             new configuration, or go on with this one after {}",
+             new configuration, rebuild under this one with {}, or apply this one from here on with {}",
+            refresh_command(context),
             command(context, "--keep")
         );
     }
@@ -139,9 +145,9 @@ pub fn diverged(context: &Context, partition: &Partition, offset: i64, truncated
 pub fn recreated(context: &Context, topic: &str, first_offsets: &Offsets) -> Error {
     anyhow!(
         "the topic {topic} was created anew, so the table's offsets are not its own. Read it from its beginning with {}. \
-         If its versions start again too, as `_kafka_offset` does, they would be stale: then run {}",
+         If its versions start again too, as `_kafka_offset` does, they would be stale: then give up the old rows with {}",
         set_command(context, first_offsets),
-        refresh_command(context)
+        discarding_refresh_command(context)
     )
 }
 
@@ -170,8 +176,8 @@ pub fn rows_without_offsets(context: &Context) -> Error {
 pub fn expired_tombstones(context: &Context, partition: &Partition) -> Error {
     anyhow!(
         "{partition} is compacted, has gaps, and went unread for longer than its delete.retention.ms, so tombstones may have \
-         expired and left deleted rows in the table. Rebuild it with {}, or accept that with {}",
-        refresh_command(context),
+         expired and left deleted rows in the table. Rebuild it from what the topic holds with {}, or accept that with {}",
+        discarding_refresh_command(context),
         command(context, "--keep")
     )
 }

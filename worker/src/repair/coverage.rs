@@ -11,12 +11,13 @@ use strum::VariantArray;
 
 use crate::config::Start;
 use crate::outbox::dead_letters::{Identity, identities};
+use crate::outbox::{Tables, deletes};
 use crate::pipeline::claim::first_offsets;
 use crate::pipeline::columns::KafkaColumn;
-use crate::pipeline::ledger::Fact;
+use crate::pipeline::ledger::{Fact, Ledger, SETTINGS, all_offsets};
 use crate::pipeline::{Context, stops};
 use crate::source::{Chunk, Offsets, Partition, Topics, partitions_of};
-use crate::table::{Add, Snapshot, Store, read_files};
+use crate::table::{Add, Snapshot, Store, read_files, read_live_rows};
 
 /// The offsets that a rebuild reads.
 pub struct Stretch {
@@ -25,8 +26,8 @@ pub struct Stretch {
     /// The table's offsets or, where those mean nothing in the topic as it is now, its ends.
     pub goal: Offsets,
     pub ends: Offsets,
-    /// Whether Kafka has deleted records that the table has read.
-    pub is_cut_short: bool,
+    /// Whether Kafka has deleted records that the table has read, or compacts them.
+    pub lacks_records: bool,
 }
 
 #[derive(Default)]
@@ -49,7 +50,10 @@ impl Stretch {
         let ends = cluster.offsets(&partitions, Start::Latest).await?;
         let (stored, unknown) =
             (ledger.offsets_of(snapshot, &topics), first_offsets(context, snapshot, &topics, None).await?);
-        let (mut starts, mut goal, mut is_cut_short) = (Offsets::new(), Offsets::new(), false);
+        let (mut starts, mut goal, mut lacks_records) = (Offsets::new(), Offsets::new(), false);
+        for topic in topics.keys() {
+            lacks_records |= cluster.tombstone_retention(topic).await.is_some();
+        }
         for (partition, &end) in &ends {
             let first = firsts.get(partition).copied().unwrap_or(end);
             let offset = stored.get(partition).copied();
@@ -62,11 +66,20 @@ impl Stretch {
             let start = began.unwrap_or(first).max(first);
             // A partition that is new to a running pipeline holds nothing of its table.
             let unread = if stored.is_empty() || stored.contains_key(partition) { end } else { start };
-            is_cut_short |= began.is_some_and(|began| began < first);
+            lacks_records |= began.is_some_and(|began| began < first);
             starts.insert(partition.clone(), start);
             goal.insert(partition.clone(), offset.unwrap_or(unread).max(start));
         }
-        Ok(Self { topics, starts, goal, ends, is_cut_short })
+        Ok(Self { topics, starts, goal, ends, lacks_records })
+    }
+
+    /// The partitions of other topics that the table has read from, each with the offset at which that began.
+    pub fn others(&self, snapshot: &Snapshot) -> Vec<(Ledger, Partition, i64)> {
+        let begun = |(ledger, partition, offset): (Ledger, Partition, i64)| {
+            let first = ledger.fact(snapshot, Fact::First, &partition).filter(|first| *first < offset)?;
+            (!self.topics.contains_key(&*partition.topic)).then_some((ledger, partition, first))
+        };
+        all_offsets(snapshot).into_iter().filter_map(begun).collect()
     }
 
     /// Gaps count too.
@@ -109,6 +122,19 @@ impl Coverage {
     /// For each row of a batch that starts with [`origin_columns`], whether its record is covered.
     pub fn of_rows(&self, rows: &RecordBatch) -> impl Iterator<Item = bool> {
         identities(rows).map(|record| self.has(&record))
+    }
+
+    /// Gives `take` the key of each remembered delete whose record is not covered, and whether it has a version.
+    pub async fn uncovered_deletes(&self, tables: &Tables, mut take: impl FnMut(&[u8], bool)) -> Result<()> {
+        let settings = tables.main.snapshot().txn(SETTINGS).unwrap_or_default();
+        let sift = |rows| {
+            for (key, has_version, partition, offset) in deletes::read(&rows, settings) {
+                if !self.has(&Identity { partition, offset, timestamp_ms: None }) {
+                    take(key, has_version);
+                }
+            }
+        };
+        read_live_rows(&tables.deletes.table, &Schema::new(deletes::fields()).into(), sift).await
     }
 
     pub async fn count_uncovered(&self, store: &Store, files: &[Arc<Add>]) -> Result<u64> {

@@ -17,6 +17,7 @@ use super::Progress;
 use super::coverage::{Stretch, origin_columns};
 use super::rebuild::Rebuild;
 use super::selection::{Selection, sql_for};
+use crate::config::Strategy;
 use crate::index::Encoder;
 use crate::outbox::Tables;
 use crate::pipeline::columns::KafkaColumn;
@@ -32,8 +33,11 @@ pub struct Drift {
     pub count: u64,
     /// The first of the keys that differ.
     pub keys: Vec<DriftedKey>,
-    /// Keys with a row whose record the topic no longer holds.
+    /// Keys with a row or a decisive delete whose record the topic does not hold.
     pub unchecked: u64,
+    /// Those of them that only such a delete keeps out of the chosen partitions.
+    #[serde(skip)]
+    pub revived: u64,
     /// The `--where` that takes in every row of those that differ. None where only a whole refresh does.
     #[serde(skip)]
     pub selection: Option<String>,
@@ -53,6 +57,7 @@ struct Balance {
     /// In the table, and in the rebuild.
     rows: [u32; 2],
     is_uncovered: bool,
+    is_revived: bool,
 }
 
 /// Rebuilds the table in the scratch folder, up to its own offsets, and changes nothing.
@@ -66,21 +71,16 @@ pub async fn find_drift(context: &Context, progress: Progress<'_>) -> Result<Dri
     let folder = Store::open(&url, &BTreeMap::new(), &context.host, &context.metrics)?;
     let mut rebuild = Rebuild::start(context, &folder, &input, draft.shape_after(snapshot)).await?;
     rebuild.advance(&Stretch::of(context, snapshot).await?, progress).await?;
-    compare(context, snapshot, &rebuild, &Selection::new(None, &rebuild.plan.definition)?).await
+    compare(context, &tables, &rebuild, &Selection::new(None, &rebuild.plan.definition)?).await
 }
 
 /// For a part of the table, gives only the keys that differ both inside and outside it, and which swapping that part
 /// could double or lose.
-pub async fn compare(
-    context: &Context,
-    snapshot: &Snapshot,
-    rebuild: &Rebuild,
-    selection: &Selection,
-) -> Result<Drift> {
+pub async fn compare(context: &Context, tables: &Tables, rebuild: &Rebuild, selection: &Selection) -> Result<Drift> {
     let files = |snapshot: &Snapshot| snapshot.files.values().cloned().collect_vec();
     let sides = {
         let rebuilt = &rebuild.tables().await.main;
-        [(context.table.clone(), files(snapshot)), (rebuilt.store().clone(), files(rebuilt.snapshot()))]
+        [(context.table.clone(), files(tables.main.snapshot())), (rebuilt.store().clone(), files(rebuilt.snapshot()))]
     };
     let rows: u64 = sides[1].1.iter().filter_map(|add| stats::rows(add)).sum();
     let passes = (rows * BYTES_PER_KEY / (context.budget.index as u64).max(1 << 20) + 1) as u128;
@@ -102,6 +102,18 @@ pub async fn compare(
                 Ok(())
             };
             read_files(store, files, &digester.schema, weigh).await?;
+        }
+        let note_delete = |key: &[u8], _| {
+            if let Some(balance) = balances.get_mut(&xxh3_128(key)) {
+                balance.is_revived |= balance.rows[1] > balance.rows[0] && balance.sums[1] != 0;
+            }
+        };
+        rebuild.coverage.uncovered_deletes(tables, note_delete).await?;
+        for balance in balances.values_mut() {
+            // No history gives a key of a `merge` two rows.
+            let is_doubled = context.config.strategy == Strategy::Merge && balance.rows[0] > 1;
+            balance.is_uncovered = (balance.is_uncovered || balance.is_revived) && !is_doubled;
+            drift.revived += u64::from(balance.is_revived);
         }
         drift.unchecked += balances.values().filter(|balance| balance.is_uncovered).count() as u64;
         balances.retain(|_, Balance { sums, is_uncovered, .. }| {
@@ -152,7 +164,11 @@ struct Digester {
 impl Digester {
     fn new(rebuild: &Rebuild) -> Self {
         let (plan, origin) = (&rebuild.plan, origin_columns());
-        let is_compared = |&column: &usize| plan.fills(column) && KafkaColumn::named(plan.name_of(column)).is_none();
+        let is_compared = |column: &usize| {
+            plan.fills(*column)
+                && KafkaColumn::named(plan.name_of(*column)).is_none()
+                && !(rebuild.lacks_records && plan.kept.contains(column))
+        };
         let compared =
             (0..plan.sources.len()).filter(is_compared).map(|column| plan.definition.rows.fields()[column].clone());
         let schema = Schema::new(origin.fields().iter().cloned().chain(compared).collect_vec());

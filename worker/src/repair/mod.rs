@@ -2,6 +2,7 @@
 
 mod coverage;
 mod drift;
+mod history;
 mod rebuild;
 mod refresh;
 mod replay;
@@ -11,7 +12,7 @@ mod swap;
 pub use drift::{Drift, find_drift};
 pub use refresh::{Refresh, Refreshed};
 pub use replay::{Replayed, replay};
-pub use selection::BadSelection;
+pub use selection::{BadSelection, refresh_command};
 
 /// Is told how much of the work is done, and how much there is.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Send + Sync);

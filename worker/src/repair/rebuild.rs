@@ -32,6 +32,8 @@ pub struct Rebuild {
     writer: Arc<Mutex<(Committer, Maintenance)>>,
     pub offsets: Offsets,
     pub coverage: Coverage,
+    /// Whether a key may lack its first records.
+    pub lacks_records: bool,
 }
 
 impl Rebuild {
@@ -47,7 +49,15 @@ impl Rebuild {
         let committer = Committer::new(&context, &plan, tables);
         let tables = committer.tables();
         let writer = Arc::new(Mutex::new((committer, Maintenance::new(context.clone(), tables.clone()))));
-        Ok(Self { context, plan, tables, writer, offsets: Offsets::new(), coverage: Coverage::default() })
+        Ok(Self {
+            context,
+            plan,
+            tables,
+            writer,
+            offsets: Offsets::new(),
+            coverage: Coverage::default(),
+            lacks_records: false,
+        })
     }
 
     pub async fn tables(&self) -> MutexGuard<'_, Tables> {
@@ -56,6 +66,7 @@ impl Rebuild {
 
     pub async fn advance(&mut self, stretch: &Stretch, progress: Progress<'_>) -> Result<()> {
         self.claim(stretch).await?;
+        self.lacks_records |= stretch.lacks_records;
         let Context { cluster, config, budget, host, .. } = &*self.context.clone();
         let (chunks_at_once, chunk_records) = self.plan.chunking(&self.context);
         let mut reader = cluster.reader(chunk_records)?;

@@ -14,8 +14,9 @@ use tracing::{debug, warn};
 use super::Progress;
 use super::coverage::{Coverage, Stretch};
 use super::drift::compare;
+use super::history::History;
 use super::rebuild::Rebuild;
-use super::selection::Selection;
+use super::selection::{Selection, refresh_command};
 use super::swap::Swap;
 use crate::config::to_ddl;
 use crate::host::millis;
@@ -25,7 +26,10 @@ use crate::pipeline::ledger::{GENERATION, HOLD, REPLAYS};
 use crate::pipeline::plan::Plan;
 use crate::pipeline::shape::reshape;
 use crate::pipeline::{Context, open, stops};
-use crate::table::{Draft, Metadata, Missing, Outcome, Protocol, Snapshot, Store, Upheaval, Version, stats};
+use crate::prose::counted;
+use crate::table::{
+    Draft, Metadata, Missing, Outcome, Protocol, Snapshot, Store, Upheaval, Version, find, read_live_rows, stats,
+};
 
 const FOLDER: &str = "refresh";
 /// A rebuild that nothing has been written to for this long was left by a refresh that was killed.
@@ -41,8 +45,7 @@ pub struct Refresh<'a> {
     shape: (Protocol, Metadata),
     planned_on: Basis,
     selection: Selection,
-    discards_history: bool,
-    keeps_old_values: bool,
+    history: History,
     /// What it keeps, resets and reads again.
     pub description: Vec<String>,
 }
@@ -84,46 +87,53 @@ impl<'a> Refresh<'a> {
             "the table is append-only (delta.appendOnly), so its rows cannot be replaced"
         );
         let (selection, shape) = (Selection::new(sql, &plan.definition)?, draft.shape_after(snapshot));
-        let (planned_on, keeps_old_values, description) = (Basis::of(&tables), !plan.kept.is_empty(), Vec::new());
-        let mut refresh = Self {
-            context,
-            tables,
-            input,
-            shape,
-            planned_on,
-            selection,
-            discards_history,
-            keeps_old_values,
-            description,
-        };
+        let (planned_on, history) = (Basis::of(&tables), History::new(&plan, discards_history));
+        let mut refresh =
+            Self { context, tables, input, shape, planned_on, selection, history, description: Vec::new() };
         refresh.description = refresh.describe(&plan).await?;
         Ok(refresh)
     }
 
-    async fn describe(&self, plan: &Plan) -> Result<Vec<String>> {
+    async fn describe(&mut self, plan: &Plan) -> Result<Vec<String>> {
         let (snapshot, before) = (self.tables.main.snapshot(), self.tables.main.definition()?);
         let (stretch, files) = (Stretch::of(self.context, snapshot).await?, self.selection.files(snapshot)?);
-        let lost = self.check_history(&stretch, &stretch.full_coverage(self.context, snapshot)).await?;
+        let coverage = stretch.full_coverage(self.context, snapshot);
+        let losses = self.history.losses(self.context, &self.tables, &self.selection, &stretch, &coverage).await?;
+        self.history.allow(&losses)?;
+        // Only reading the topics shows their gaps.
+        self.history.forget();
         let mut lines = vec![
-            format!("{} offsets of {} will be read again.", stretch.len(), stretch.topics.keys().join(", ")),
             format!(
-                "{} rows in {} of the table's {} files will be replaced, in one commit.",
-                stats::live_rows(&files),
+                "{} of {} will be read again.",
+                counted(stretch.len(), "offset", "offsets"),
+                stretch.topics.keys().join(", ")
+            ),
+            format!(
+                "{} in {} of {} will be replaced, in one commit.",
+                counted(stats::live_rows(&files), "row", "rows"),
                 files.len(),
-                snapshot.files.len()
+                counted(snapshot.files.len(), "file", "files")
             ),
         ];
-        lines.extend((lost > 0).then(|| format!("{lost} rows that the topics no longer hold will be lost.")));
+        lines.extend(losses.iter().map(|loss| format!("History is discarded: {loss}.")));
         if before.fields != plan.definition.fields {
             lines.push(format!("The columns will be {}.", to_ddl(&plan.definition.fields)));
         }
+        let dropped = before.fields.iter().map(|field| field.name());
+        let dropped = dropped.filter(|name| find(&plan.definition.fields, name).is_none()).join(", ");
+        lines.extend((!dropped.is_empty()).then(|| format!("These columns will be dropped: {dropped}.")));
         if before.partition_by != plan.definition.partition_by {
-            lines.push(format!("The partition columns will be [{}].", plan.definition.partition_by.join(", ")));
+            lines.push(match plan.definition.partition_by.join(", ") {
+                none if none.is_empty() => {
+                    "The table will lose its partitioning, since `partition_by` is not set.".into()
+                }
+                columns => format!("The partition columns will be {columns}."),
+            });
         }
         lines.push(
             match self.selection.is_whole() {
                 true => {
-                    "Dead letters and remembered deletes are worked out anew. Workers with other settings will stop."
+                    "Dead letters and remembered deletes are worked out anew.\nWorkers with other settings will stop."
                 }
                 false => "Other partitions, dead letters and remembered deletes are kept.",
             }
@@ -156,7 +166,7 @@ impl<'a> Refresh<'a> {
         let (mut swap, mut last_round, mut misses) = (Swap::default(), Duration::MAX, 0);
         for round in 0.. {
             let started = Instant::now();
-            match self.round(&mut rebuild, &mut swap, round == misses, progress).await {
+            match self.round(&mut rebuild, &mut swap, progress).await {
                 Ok(Some(refreshed)) => return Ok(refreshed),
                 Ok(None) => {}
                 Err(error) if error.is::<Missing>() && misses < MISSING_FILE_TRIES => misses += 1,
@@ -178,7 +188,6 @@ impl<'a> Refresh<'a> {
         &mut self,
         rebuild: &mut Rebuild,
         swap: &mut Swap,
-        is_first: bool,
         progress: Progress<'_>,
     ) -> Result<Option<Refreshed>> {
         let context = self.context;
@@ -186,14 +195,13 @@ impl<'a> Refresh<'a> {
         let level = self.tables.main.snapshot().clone();
         let stretch = Stretch::of(context, &level).await?;
         rebuild.advance(&stretch, progress).await?;
-        // Later rounds meet only rows whose records they read.
-        if is_first {
-            self.check_history(&stretch, &rebuild.coverage).await?;
-        }
         if !self.selection.is_whole() {
-            self.check_part(&level, rebuild).await?;
+            self.check_part(rebuild).await?;
         }
         for attempt in 0.. {
+            let losses =
+                self.history.losses(context, &self.tables, &self.selection, &stretch, &rebuild.coverage).await?;
+            self.history.allow(&losses)?;
             let rebuilt = rebuild.tables().await;
             let mut draft =
                 swap.draft(context, &mut self.tables, &rebuilt, &self.selection, &stretch, &rebuild.coverage).await?;
@@ -206,9 +214,14 @@ impl<'a> Refresh<'a> {
                 rows: stats::live_rows(&draft.adds),
                 dead_letters: stats::live_rows(rebuilt.dead_letters.table.snapshot().files.values()),
             };
+            if !self.selection.is_whole() && draft.adds.is_empty() && draft.removes.is_empty() {
+                warn!("no partition of the table or of its rebuild meets --where");
+            }
+            let new_failures = self.check_failures(&refreshed, &rebuilt, &rebuild.coverage).await?;
             match self.tables.main.commit(draft).await? {
                 Outcome::Landed => {
                     self.tables.publish().await?;
+                    new_failures.inspect(|failures| warn!("{failures}. `lakeweir replay` applies them once they pass"));
                     return Ok(Some(refreshed));
                 }
                 Outcome::Lost => self.tables.main.give_way(attempt).await,
@@ -250,32 +263,38 @@ impl<'a> Refresh<'a> {
         Ok(())
     }
 
-    /// Gives the number of rows that will be lost.
-    async fn check_history(&self, stretch: &Stretch, coverage: &Coverage) -> Result<u64> {
-        let files = self.selection.files(self.tables.main.snapshot())?;
-        let lost = coverage.count_uncovered(&self.context.table, &files).await?;
-        let way_out = "Nothing was changed. To refresh all the same, add --discard-history";
-        if !self.discards_history {
-            ensure!(lost == 0, "{lost} rows would be lost, since the topics do not hold their records. {way_out}");
-            ensure!(
-                !(self.keeps_old_values && stretch.is_cut_short),
-                "the columns that updates leave could change, since the topics no longer hold their first records. {way_out}"
-            );
+    /// Says how many more records fail than before. Settings under which none passes are taken for a mistake.
+    async fn check_failures(&self, refreshed: &Refreshed, rebuilt: &Tables, read: &Coverage) -> Result<Option<String>> {
+        let mut before = 0;
+        let count = |letters| before += read.of_rows(&letters).filter(|is_covered| *is_covered).count() as u64;
+        read_live_rows(&self.tables.dead_letters.table, &dead_letters::identity_columns(), count).await?;
+        let Some(more) = refreshed.dead_letters.checked_sub(before).filter(|more| *more > 0) else { return Ok(None) };
+        let failures = format!(
+            "the rebuild has {}. One error: {}",
+            counted(more, "more dead letter", "more dead letters"),
+            dead_letters::last_error(&rebuilt.dead_letters.table).await?
+        );
+        if refreshed.rows == 0 && refreshed.rows_before > 0 {
+            self.history.allow(&[format!("no row would be left, and {failures}")])?;
         }
-        Ok(lost)
+        Ok(Some(failures))
     }
 
     /// A part can be swapped only if no key or record would then be in two places, or in none.
-    async fn check_part(&self, level: &Snapshot, rebuild: &Rebuild) -> Result<()> {
+    async fn check_part(&self, rebuild: &Rebuild) -> Result<()> {
         let whole = stops::refresh_command(self.context);
-        let astride = compare(self.context, level, rebuild, &self.selection).await?;
+        let astride = compare(self.context, &self.tables, rebuild, &self.selection).await?;
+        if astride.revived > 0 {
+            let keys = counted(astride.revived, "deleted key", "deleted keys");
+            self.history.allow(&[format!("{keys} would come back, since the topics no longer hold the deletes")])?;
+        }
         if let Some(first) = astride.keys.first() {
             bail!(
-                "{} keys differ both inside and outside these partitions, such as {}. Nothing was changed. Widen --where to \
-                 take in {}, or run {whole}",
-                astride.count,
+                "{} both inside and outside these partitions, such as {}. Nothing was changed. Take in all their rows \
+                 with `{}`",
+                counted(astride.count, "key differs", "keys differ"),
                 serde_json::to_string(&first.key)?,
-                astride.selection.as_deref().unwrap_or("all their rows")
+                refresh_command(self.context, self.selection.widened(astride.selection.as_deref()).as_deref())?
             );
         }
         let ours = dead_letters::known(&self.tables.dead_letters.table, |letter| rebuild.coverage.has(letter)).await?;
@@ -284,8 +303,9 @@ impl<'a> Refresh<'a> {
             .count();
         ensure!(
             differing == 0,
-            "{differing} records are dead letters only in the table or only in the rebuild. Nothing was changed. Run \
-             `lakeweir replay {}` first if they pass now, and otherwise {whole}",
+            "{} only in the table or only in the rebuild. Nothing was changed. Run `lakeweir replay {}` first if they \
+             pass now, and otherwise {whole}",
+            counted(differing, "record is a dead letter", "records are dead letters"),
             self.context.selector
         );
         Ok(())

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 
 use crate::config::type_to_ddl;
+use crate::pipeline::Context;
 use crate::table::{Add, Definition, PartitionValues, Snapshot, find, partition};
 use crate::transform::Predicate;
 
@@ -19,7 +20,7 @@ const LONGEST_ADVICE: usize = 4 << 10;
 pub struct BadSelection(String);
 
 /// None for the whole table.
-pub struct Selection(Option<(Predicate, SchemaRef)>);
+pub struct Selection(Option<(Predicate, SchemaRef, String)>);
 
 impl Selection {
     pub fn new(sql: Option<&str>, definition: &Definition) -> Result<Self> {
@@ -29,9 +30,19 @@ impl Selection {
             bail!(BadSelection("it chooses table partitions, and the table has none; leave it out".into()));
         }
         let (schema, names) = (Arc::new(definition.rows.project(&columns)?), definition.partition_by.join(", "));
-        let predicate =
-            Predicate::new(sql, &schema).map_err(|error| BadSelection(format!("{error:#} (it may use {names})")))?;
-        Ok(Self(Some((predicate, schema))))
+        let predicate = Predicate::new(sql, &schema).map_err(|error| {
+            BadSelection(match Predicate::new(sql, &definition.rows) {
+                Ok(_) => format!("it may use only the partition columns, which are {names}"),
+                Err(_) => format!("{error:#} (it may use {names})"),
+            })
+        })?;
+        Ok(Self(Some((predicate, schema, sql.into()))))
+    }
+
+    /// The SQL that takes in `more` as well. None where that is the whole table.
+    pub fn widened(&self, more: Option<&str>) -> Option<String> {
+        // Ours goes last, since it may end in a comment.
+        self.0.as_ref().zip(more).map(|((.., sql), more)| format!("{more} OR {sql}"))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -39,7 +50,7 @@ impl Selection {
     }
 
     pub fn has(&self, values: &PartitionValues) -> Result<bool> {
-        let Some((predicate, schema)) = &self.0 else { return Ok(true) };
+        let Some((predicate, schema, _)) = &self.0 else { return Ok(true) };
         let columns = schema
             .fields()
             .iter()
@@ -57,6 +68,12 @@ impl Selection {
     }
 }
 
+/// As a shell takes it.
+pub fn refresh_command(context: &Context, sql: Option<&str>) -> Result<String> {
+    let flag = sql.map(|sql| shlex::try_join(["--where", sql])).transpose()?;
+    Ok(["lakeweir refresh", &context.selector].into_iter().chain(flag.as_deref()).join(" "))
+}
+
 /// The SQL that chooses exactly these partitions. None where only a whole refresh will do.
 pub fn sql_for(partitions: &BTreeSet<PartitionValues>, definition: &Definition) -> Option<String> {
     let test = |(name, value): (&String, &Option<String>)| {
@@ -72,5 +89,7 @@ pub fn sql_for(partitions: &BTreeSet<PartitionValues>, definition: &Definition) 
         }
     };
     let sql = partitions.iter().map(|values| values.iter().map(test).join(" AND ")).join(" OR ");
-    Some(sql).filter(|sql| !definition.partition_by.is_empty() && sql.len() <= LONGEST_ADVICE)
+    Some(sql).filter(|sql| {
+        !definition.partition_by.is_empty() && sql.len() <= LONGEST_ADVICE && !sql.contains(char::is_control)
+    })
 }

@@ -91,7 +91,7 @@ impl Swap {
     }
 }
 
-/// Ties the table to the present settings and topics alone, and lifts every stop.
+/// Ties the table to the present settings and topics alone, and lifts every stop. Other topics are read again.
 fn fresh_start(context: &Context, snapshot: &Snapshot, stretch: &Stretch) -> Txns {
     let ledger = &context.ledger;
     let mut txns: Txns = snapshot.txns_under(LOGIC).map(|(hash, _)| (format!("{LOGIC}{hash}"), 0)).collect();
@@ -109,6 +109,9 @@ fn fresh_start(context: &Context, snapshot: &Snapshot, stretch: &Stretch) -> Txn
             (Fact::Accepted, stretch.ends[partition]),
         ];
         txns.extend(facts.map(|(fact, value)| (ledger.fact_id(fact, partition), value)));
+    }
+    for (ledger, partition, first) in stretch.others(snapshot) {
+        txns.extend(move_to(&ledger, snapshot, &partition, first));
     }
     forget_gone_partitions(ledger, snapshot, &stretch.goal, &mut txns);
     txns
