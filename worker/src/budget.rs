@@ -25,8 +25,7 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(worker: &WorkerConfig, pipelines: usize) -> Self {
-        let limit = usize::try_from(worker.memory_limit.unwrap_or_else(available_memory)).unwrap_or(usize::MAX);
-        let share = limit.saturating_sub(OVERHEAD) / pipelines.max(1);
+        let share = limit(worker).saturating_sub(OVERHEAD) / pipelines.max(1);
         Self {
             fetched: (share / 40).clamp(MIB, 128 * MIB),
             batch: (share / 20).max(MIB),
@@ -35,6 +34,11 @@ impl Budget {
             scratch_dir: worker.scratch_dir.clone().unwrap_or_else(std::env::temp_dir),
         }
     }
+}
+
+/// For the whole process.
+pub fn limit(worker: &WorkerConfig) -> usize {
+    usize::try_from(worker.memory_limit.unwrap_or_else(available_memory)).unwrap_or(usize::MAX)
 }
 
 /// The container's limit, else the machine's memory.

@@ -1,5 +1,7 @@
 //! Keeps Delta Lake tables in step with Kafka topics. ARCHITECTURE.md is the map of the modules.
 
+#[allow(unsafe_code)]
+mod allocator;
 mod budget;
 mod cli;
 mod config;

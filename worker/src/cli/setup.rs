@@ -34,12 +34,9 @@ pub struct Setup {
 
 impl Setup {
     pub fn load(file: ConfigFile) -> Result<Self> {
-        Ok(Self {
-            config: Config::load(&file.path)?,
-            path: file.path,
-            host: Host::real(),
-            telemetry: Telemetry::new()?,
-        })
+        let config = Config::load(&file.path)?;
+        crate::allocator::fit_to(crate::budget::limit(&config.worker));
+        Ok(Self { config, path: file.path, host: Host::real(), telemetry: Telemetry::new()? })
     }
 
     /// All of them, where none is named.

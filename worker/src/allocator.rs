@@ -1,0 +1,27 @@
+//! Keeps what the allocator holds back within a small `memory_limit`.
+
+use libmimalloc_sys::{mi_option_set, mi_option_t};
+
+/// The milliseconds for which mimalloc keeps freed pages. Its bindings have no name for this option.
+const PURGE_DELAY: mi_option_t = 15;
+/// In its default of a second, a busy worker frees a few hundred megabytes.
+const SMALL_LIMIT: usize = 1 << 30;
+
+pub fn fit_to(limit: usize) {
+    if limit < SMALL_LIMIT {
+        // SAFETY: it stores one number, and ignores an option that it does not know.
+        unsafe { mi_option_set(PURGE_DELAY, 10) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libmimalloc_sys::mi_option_get;
+
+    use super::*;
+
+    #[test]
+    fn the_option_is_the_one_whose_default_is_a_second() {
+        assert_eq!(unsafe { mi_option_get(PURGE_DELAY) }, 1000);
+    }
+}
