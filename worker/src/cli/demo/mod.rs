@@ -15,6 +15,7 @@ use tokio::process::{Child, Command};
 
 use super::Usage;
 use super::setup::{ConfigFile, Setup};
+use crate::outbox::Tables;
 use crate::pipeline::ledger::Ledger;
 use crate::source::EmbeddedBroker;
 use crate::table::Table;
@@ -48,13 +49,17 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
     let config = folder.join("lakeweir.toml");
     fs::write(&config, include_str!("lakeweir.toml").replace("BROKER", &broker.address))?;
     let setup = Setup::load(ConfigFile { path: config.clone() })?;
-    let mut table = Table::open(setup.store(&setup.pipeline(None)?.table, &setup.telemetry.pipeline(TOPIC))?).await?;
+    let (pipeline, metrics) = (setup.pipeline(None)?, setup.telemetry.pipeline(TOPIC));
+    let (table, state) = (setup.store(&pipeline.table, &metrics)?, setup.store(&pipeline.state_location, &metrics)?);
+    let mut tables = Tables::open(&table, &state).await?;
 
     eprintln!(
         "Streaming {RECORDS} changes of orders through an embedded Kafka broker into a\nDelta table: updates, resends, deletes, and late and broken records."
     );
-    let orders = stream(&broker, &config, &mut table).await?;
-    verdict::report(&setup, &config, &table, &orders).await
+    let orders = stream(&broker, &config, &mut tables.main).await?;
+    // The last kill may have come between a commit and its dead letters, which the next worker would then pass on.
+    tables.publish().await?;
+    verdict::report(&setup, &config, &tables.main, &orders).await
 }
 
 async fn stream(broker: &EmbeddedBroker, config: &Path, table: &mut Table) -> Result<Orders> {
