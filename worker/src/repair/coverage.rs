@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
+use itertools::Itertools;
 use roaring::RoaringTreemap;
 use strum::VariantArray;
 
@@ -127,9 +128,14 @@ impl Coverage {
     /// Gives `take` the key of each remembered delete whose record is not covered, and whether it has a version.
     pub async fn uncovered_deletes(&self, tables: &Tables, mut take: impl FnMut(&[u8], bool)) -> Result<()> {
         let settings = tables.main.snapshot().txn(SETTINGS).unwrap_or_default();
+        // The side table may be newer than this snapshot of the main one.
+        let ends =
+            all_offsets(tables.main.snapshot()).into_iter().map(|(_, of, end)| (of, end)).into_grouping_map().max();
         let sift = |rows| {
             for (key, has_version, partition, offset) in deletes::read(&rows, settings) {
-                if !self.has(&Identity { partition, offset, timestamp_ms: None }) {
+                if Some(&offset) < ends.get(&partition)
+                    && !self.has(&Identity { partition, offset, timestamp_ms: None })
+                {
                     take(key, has_version);
                 }
             }
