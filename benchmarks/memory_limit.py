@@ -10,26 +10,19 @@
 DuckDB checks every row. The exit status is 1 if a table is wrong or a peak is not below the limit.
 """
 
-import os
-import platform
 import random
-import sys
 from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import pyarrow
 
 from bench import binary_parser, positive, workplace
-from harness.kafka import Kafka, Topic
-from harness.lakeweir import Lakeweir
+from harness.kafka import Topic
 from harness.readers import connect_duckdb, read_with_duckdb
-from harness.servers import Servers
 from harness.table import Table
-from resource_usage import measure
+from memory_bench import MemoryBench, print_heading
 
 BLOCK = 100_000
 TOPIC_PARTITIONS = 6
@@ -80,15 +73,7 @@ class Feed:
         self._sender.send(((None, value) for value in values), next(self._blocks) % self.topic.partitions)
 
 
-@dataclass
-class Benchmark:
-    binary: Path
-    limit_mib: int
-    folder: Path
-    servers: Servers
-    kafka: Kafka
-    peaks_mib: list[float] = field(default_factory=list)
-
+class Benchmark(MemoryBench):
     def many_keys(self, keys: int, update_share: float) -> None:
         print(f"{keys:,} keys", flush=True)
         feed, table = Feed(self.kafka.create_topic(partitions=TOPIC_PARTITIONS), 100), Table.local(self.folder / "keys")
@@ -123,18 +108,10 @@ class Benchmark:
         feed.check(table)
 
     def _run(self, name: str, feed: Feed, table: Table, **settings: Any) -> None:
-        lakeweir = Lakeweir(self.binary, self.folder / "lakeweir", self.servers)
-        lakeweir.worker_settings["memory_limit"] = f"{self.limit_mib}MiB"
         shape = {"schema": "id BIGINT, revision BIGINT, place INT", "unique_key": ["id"], "order_by": ["revision"]}
-        lakeweir.configure(rows={"topics": [feed.topic.name], "table": table.location, **shape, **settings})
+        lakeweir = self.lakeweir({"topics": [feed.topic.name], "table": table.location, **shape, **settings})
         records = sum(feed.topic.end_offsets()) - table.position(feed.topic)
-        usage = measure(lakeweir.command_line("run", "--until-end"))
-        self.peaks_mib.append(usage.peak_bytes / 2**20)
-        print(
-            f"  {name:<22}{records:>12,} records {usage.seconds:7.1f} s {usage.cpu_seconds:7.1f} s of CPU"
-            f"   peak {self.peaks_mib[-1]:,.0f} MiB",
-            flush=True,
-        )
+        self.measure(f"{name:<22}{records:>12,} records ", lakeweir.command_line("run", "--until-end"))
 
 
 def blocks(total: int) -> Iterator[int]:
@@ -154,16 +131,14 @@ def main() -> None:
         parser.add_argument(flag, type=positive, default=default, help=f"{meaning} (default: %(default)s)")
     arguments = parser.parse_args()
 
-    print(f"memory_limit = {arguments.limit_mib} MiB, on {os.cpu_count()} {platform.machine()} cores")
+    print_heading(arguments.limit_mib)
     with workplace() as place:
         benchmark = Benchmark(arguments.binary, arguments.limit_mib, *place)
         if arguments.only != "keys":
             benchmark.many_partitions(arguments.table_partitions, arguments.rows_per_partition)
         if arguments.only != "partitions":
             benchmark.many_keys(arguments.keys, arguments.update_percent / 100)
-    peak = max(benchmark.peaks_mib)
-    print(f"Highest peak: {peak:,.0f} MiB, {peak / arguments.limit_mib:.0%} of the limit")
-    sys.exit(peak >= arguments.limit_mib)
+    benchmark.exit_with_verdict()
 
 
 if __name__ == "__main__":

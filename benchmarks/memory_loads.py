@@ -11,36 +11,21 @@ DuckDB checks each table. The exit status is 1 if a table is wrong or a peak is 
 """
 
 import json
-import os
-import platform
 import random
-import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pyarrow
 from deltalake import write_deltalake
 
 from bench import binary_parser, positive, workplace
-from harness.kafka import Kafka, Message, Topic
-from harness.lakeweir import Lakeweir
+from harness.kafka import Message, Topic
 from harness.readers import query_with_duckdb
-from harness.servers import Servers
 from harness.table import Table
-from resource_usage import measure
+from memory_bench import MemoryBench, print_heading
 
 
-@dataclass
-class Loads:
-    binary: Path
-    limit_mib: int
-    folder: Path
-    servers: Servers
-    kafka: Kafka
-    peaks_mib: list[float] = field(default_factory=list)
-
+class Loads(MemoryBench):
     def zstd(self, table: Table) -> None:
         padding = json.dumps({f"attribute_{n}": "some repeated value" for n in range(40)})
         topic = self._fill(12, 200_000, padding, {"compression.type": "zstd"})
@@ -84,17 +69,9 @@ class Loads:
     def _measure(
         self, name: str, topic: Topic, table: Table, settings: Mapping[str, Any], then_compact: bool = False
     ) -> None:
-        lakeweir = Lakeweir(self.binary, self.folder / "lakeweir", self.servers)
-        lakeweir.worker_settings["memory_limit"] = f"{self.limit_mib}MiB"
-        lakeweir.configure(rows={"topics": [topic.name], "table": table.location, **settings})
+        lakeweir = self.lakeweir({"topics": [topic.name], "table": table.location, **settings})
         for command in [["run", "--until-end"], *([["compact"]] if then_compact else [])]:
-            usage = measure(lakeweir.command_line(*command))
-            self.peaks_mib.append(usage.peak_bytes / 2**20)
-            print(
-                f"  {name:<12}{command[0]:<8}{usage.seconds:7.1f} s {usage.cpu_seconds:7.1f} s of CPU"
-                f"   peak {self.peaks_mib[-1]:,.0f} MiB",
-                flush=True,
-            )
+            self.measure(f"{name:<12}{command[0]:<8}", lakeweir.command_line(*command))
         self.kafka.delete_topic(topic.name)
 
 
@@ -115,14 +92,12 @@ def main() -> None:
     parser.add_argument("--limit-mib", type=positive, default=256, help="memory_limit (default: %(default)s)")
     arguments = parser.parse_args()
 
-    print(f"memory_limit = {arguments.limit_mib} MiB, on {os.cpu_count()} {platform.machine()} cores")
+    print_heading(arguments.limit_mib)
     with workplace() as place:
         loads = Loads(arguments.binary, arguments.limit_mib, *place)
         for name in [arguments.only] if arguments.only else LOADS:
             LOADS[name](loads, Table.local(loads.folder / name))
-    peak = max(loads.peaks_mib)
-    print(f"Highest peak: {peak:,.0f} MiB, {peak / arguments.limit_mib:.0%} of the limit")
-    sys.exit(peak >= arguments.limit_mib)
+    loads.exit_with_verdict()
 
 
 if __name__ == "__main__":
