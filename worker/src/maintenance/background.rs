@@ -31,6 +31,9 @@ impl Background {
                     }
                 }
             }
+            if let Err(error) = maintenance.finish().await {
+                warn!("maintenance failed: {error:#}");
+            }
         };
         let mut task = JoinSet::new();
         task.spawn(work.in_current_span());

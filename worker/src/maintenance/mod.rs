@@ -15,6 +15,7 @@ use anyhow::Result;
 pub use background::Background;
 use policy::Policy;
 use tokio::sync::Mutex;
+use vacuum::Doomed;
 
 use crate::host::millis;
 use crate::outbox::Tables;
@@ -68,6 +69,7 @@ struct State {
     policy: Policy,
     checkpoint_actions: usize,
     cleaned_ms: i64,
+    doomed: Doomed,
 }
 
 impl Maintenance {
@@ -91,18 +93,27 @@ impl Maintenance {
             let (now_ms, state) = (self.context.host.now_ms(), &mut self.states[which as usize]);
             let retention = definition.file_retention.min(definition.log_retention.unwrap_or(Duration::MAX));
             let interval = (retention / 4).clamp(Duration::from_secs(5), Duration::from_secs(3600));
-            let cleans = effort == Effort::Thorough
-                || (now_ms - state.cleaned_ms >= millis(interval) && now_ms - created_ms >= millis(retention));
+            let is_due = now_ms - state.cleaned_ms >= millis(interval) && now_ms - created_ms >= millis(retention);
+            let cleans = effort == Effort::Thorough || (is_due && state.doomed.is_empty());
             if cleans {
                 state.cleaned_ms = now_ms;
-                done.files_vacuumed += self.vacuum(which, &definition).await?;
+                self.states[which as usize].doomed = self.doom(which, &definition).await?;
             }
+            done.files_vacuumed += self.states[which as usize].doomed.delete(effort).await?;
             done.checkpoints += usize::from(self.checkpoint(which, effort, &definition).await?);
             if cleans {
                 done.log_files_deleted += self.clean_log(which, &definition).await?;
             }
         }
         Ok(done)
+    }
+
+    /// Does at once what routine passes have put off.
+    pub async fn finish(&mut self) -> Result<()> {
+        for state in &mut self.states {
+            state.doomed.delete(Effort::Thorough).await?;
+        }
+        Ok(())
     }
 
     /// A checkpoint costs as much as the table has actions, so a large table gets one less often.
@@ -116,7 +127,7 @@ impl Maintenance {
         let is_due = match (effort, definition.checkpoint_interval) {
             (Effort::Thorough, _) => entries > 0,
             (Effort::Routine, Some(interval)) => entries >= interval.max(1),
-            (Effort::Routine, None) => entries >= 100 || (entries >= 10 && actions >= state.checkpoint_actions / 4),
+            (Effort::Routine, None) => entries >= 100 || (entries >= 10 && actions >= state.checkpoint_actions / 8),
         };
         if is_due {
             let snapshot = log::load(&store, Load { version: None, tombstones: true }).await?.snapshot;

@@ -7,7 +7,7 @@ use super::Effort;
 use crate::table::{Add, Snapshot, stats};
 
 /// Small files are joined once there are this many of a size.
-const FAN_IN: usize = 8;
+const FAN_IN: usize = 6;
 /// Below this, a file costs its requests and not its bytes.
 const LEAST_BYTES: u64 = 128 << 10;
 /// A file is purged once this share of its rows is masked.
@@ -62,7 +62,12 @@ fn groups(mut files: Vec<Candidate>, target: u64, effort: Effort) -> Vec<Vec<Arc
             fits.zip(1..).filter(|(fits, count)| *fits && *count >= FAN_IN).map(|(_, count)| count).last()
         }
     };
-    let chosen = files.iter().enumerate().filter(|(at, file)| *at < joined.unwrap_or(0) || file.needs_purge);
+    // A purge takes the smallest files along, for as long as that no more than doubles its cost.
+    let purged: u64 = files.iter().filter(|file| file.needs_purge).map(|file| file.live_bytes).sum();
+    let sizes = files[..small].iter().map(|file| if file.needs_purge { 0 } else { file.live_bytes });
+    let taken_along = sizes.scan(purged, |left, size| left.checked_sub(size).map(|rest| *left = rest)).count();
+    let joined = joined.unwrap_or(0).max(if purged > 0 { taken_along } else { 0 });
+    let chosen = files.iter().enumerate().filter(|(at, file)| *at < joined || file.needs_purge);
     let mut groups: Vec<(u64, Vec<&Candidate>)> = Vec::new();
     for (_, file) in chosen {
         match groups.last_mut().filter(|(bytes, _)| *bytes < target) {
@@ -104,6 +109,15 @@ mod tests {
         }
         assert!(most_files < 40, "{most_files} files");
         assert!(copied < 4 * 1000 * MIB, "{} MiB copied", copied / MIB);
+    }
+
+    #[test]
+    fn a_purge_takes_along_the_small_files_that_at_most_double_its_cost() {
+        let mask: RoaringBitmap = (0..500).collect();
+        let masked = VectorWriter::new(uuid::Uuid::nil()).push(&file(0, 10 * MIB).1, 1000, &mask, true).unwrap();
+        let files = [("0".into(), masked), file(1, MIB), file(2, 3 * MIB), file(3, 4 * MIB)].into();
+        let groups = Policy::default().choose(&Snapshot { files, ..Snapshot::absent() }, 128 * MIB, Effort::Routine);
+        assert_eq!(groups.concat().iter().map(|add| add.path.as_str()).collect::<Vec<_>>(), ["1", "2", "0"]);
     }
 
     #[test]

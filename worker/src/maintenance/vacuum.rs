@@ -11,19 +11,50 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tracing::info;
 
-use super::{Maintenance, Which, try_commit};
+use super::{Effort, Maintenance, Which, try_commit};
 use crate::host::millis;
 use crate::table::log::{self, Load};
 use crate::table::{Definition, Draft, Listed, Store, TEMPORARY_PREFIX, VACUUM_BARRIER, vector};
 
+/// A burst of deletes slows the commits beside it, so routine work spreads them over up to this many passes.
+const PASSES: usize = 128;
+const LEAST_PER_PASS: usize = 8;
+
+/// Files that nothing needs, nor can come to need.
+#[derive(Default)]
+pub(super) struct Doomed {
+    store: Option<Store>,
+    keys: Vec<String>,
+    total: usize,
+}
+
+impl Doomed {
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    /// Returns how many went. Those that an error leaves behind are found again by the next vacuum.
+    pub async fn delete(&mut self, effort: Effort) -> Result<usize> {
+        let Some(store) = self.store.as_ref().filter(|_| !self.keys.is_empty()) else { return Ok(0) };
+        let share = if effort == Effort::Thorough { self.total } else { (self.total / PASSES).max(LEAST_PER_PASS) };
+        let keys = self.keys.split_off(self.keys.len().saturating_sub(share));
+        let deletions = keys.iter().map(|key| store.delete(key)).collect_vec();
+        stream::iter(deletions).buffer_unordered((share / LEAST_PER_PASS).clamp(1, 16)).try_collect::<()>().await?;
+        if self.keys.is_empty() {
+            info!("vacuum deleted {} files of {}", self.total, store.url());
+        }
+        Ok(keys.len())
+    }
+}
+
 impl Maintenance {
-    pub(super) async fn vacuum(&self, which: Which, definition: &Definition) -> Result<usize> {
+    pub(super) async fn doom(&self, which: Which, definition: &Definition) -> Result<Doomed> {
         let store = which.of(&mut *self.tables.lock().await).store().clone();
         let cutoff_ms = store.host().now_ms().saturating_sub(millis(definition.file_retention));
         let mut doomed = candidates(&store.list("", "").await?, cutoff_ms);
         spare_needed(&store, cutoff_ms, &mut doomed).await?;
         if doomed.is_empty() {
-            return Ok(0);
+            return Ok(Doomed::default());
         }
         // Side files are written under the main table's barrier, and the side table's compaction under its own.
         self.raise_barrier(Which::Main).await?;
@@ -32,10 +63,7 @@ impl Maintenance {
             self.raise_barrier(which).await?;
         }
         spare_needed(&store, cutoff_ms, &mut doomed).await?;
-        let deletions = doomed.iter().map(|key| store.delete(key)).collect_vec();
-        stream::iter(deletions).buffer_unordered(16).try_collect::<()>().await?;
-        info!("vacuum deleted {} files of {}", doomed.len(), store.url());
-        Ok(doomed.len())
+        Ok(Doomed { store: Some(store), total: doomed.len(), keys: doomed })
     }
 
     async fn raise_barrier(&self, which: Which) -> Result<()> {

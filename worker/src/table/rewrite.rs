@@ -16,6 +16,8 @@ use super::scan::Scan;
 use super::store::Store;
 
 const NOT_COPIED: u32 = u32::MAX;
+/// Small row groups share out well among a reader's cores, and a commit never waits long for one to be encoded.
+const ROW_GROUP_ROWS: usize = 128 << 10;
 
 pub struct Rewrite<'a> {
     pub store: &'a Store,
@@ -110,10 +112,10 @@ impl Rewrite<'_> {
                 }
                 *rows += order.len() as u32;
                 let sources = slab.batches.iter().collect_vec();
-                let batches = host
-                    .try_map(order.chunks(32 << 10).collect(), |part| Ok(interleave_record_batch(&sources, part)?))?;
-                drop(slab);
-                writer.write(&batches)
+                order.chunks(ROW_GROUP_ROWS).try_for_each(|rows| {
+                    let gather = |part| Ok(interleave_record_batch(&sources, part)?);
+                    writer.write(&host.try_map(rows.chunks(32 << 10).collect(), gather)?)
+                })
             })?;
         }
         if let Some((writer, rows)) = open.take_if(|(writer, _)| last || writer.bytes() >= self.bytes) {
