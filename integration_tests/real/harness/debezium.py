@@ -1,0 +1,113 @@
+"""Debezium's connector for PostgreSQL, in the Kafka Connect that `scripts/connect` runs."""
+
+import signal
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.daemon import SCRIPTS, Daemon, free_port
+from harness.kafka import Kafka, unique_name
+from harness.postgres import Postgres
+from harness.waiting import PATIENCE_SECONDS
+
+SCRIPT = SCRIPTS / "connect"
+
+JSON_WITH_SCHEMAS = {
+    "": "org.apache.kafka.connect.json.JsonConverter",
+    # By default, a null in a column that has a default is sent as that default.
+    ".replace.null.with.default": "false",
+}
+
+
+def avro_with_registry(url: str) -> dict[str, str]:
+    """Apicurio's converter, in Confluent's framing."""
+    return {
+        "": "io.apicurio.registry.utils.converter.AvroConverter",
+        ".apicurio.registry.url": f"{url}/apis/registry/v2",
+        ".apicurio.registry.auto-register": "true",
+        ".apicurio.registry.as-confluent": "true",
+        ".apicurio.registry.headers.enabled": "false",
+        ".apicurio.registry.dereference-schema": "true",
+        ".apicurio.registry.serializer.dereference-schema": "true",
+    }
+
+
+class Debezium:
+    """Sends each table to the topic `<prefix>.<schema>.<table>`. Keeps its files in `folder`.
+
+    A topic has one partition, unless the test has created it. `converter` holds the settings of both converters,
+    each by what follows `key.converter` or `value.converter`.
+    """
+
+    def __init__(self, postgres: Postgres, kafka: Kafka, folder: Path, converter: Mapping[str, str]) -> None:
+        self.postgres = postgres
+        self.kafka = kafka
+        self.folder = folder
+        self.converter = converter
+        self.prefix = unique_name("database")
+        self._connect: Daemon | None = None
+
+    def topic_of(self, table: str) -> str:
+        return f"{self.prefix}.public.{table}"
+
+    def topics(self) -> set[str]:
+        names = self.kafka.admin.list_topics(timeout=PATIENCE_SECONDS).topics
+        return {name for name in names if name.startswith(f"{self.prefix}.")}
+
+    def start(self) -> None:
+        """Returns once the snapshot is taken and changes are streamed."""
+        subprocess.run([SCRIPT, "install"], check=True)
+        self.folder.mkdir()
+        files = {self.folder / "worker.properties": self._worker(), self.folder / "source.properties": self._source()}
+        for path, settings in files.items():
+            path.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        self._connect = Daemon([SCRIPT, "run", *files], self.folder / "connect.log")
+        streams = "SELECT 1 FROM pg_stat_replication WHERE state = 'streaming'"
+        self._connect.wait_until(lambda: self.postgres.sql(streams), "Debezium to stream")
+
+    def finish(self) -> None:
+        """Stops once every change so far is in Kafka.
+
+        Connect sends in the order of the database's log, and creates a topic just before its first message. On SIGTERM
+        it waits for Kafka to take what it has sent.
+        """
+        assert self._connect is not None
+        self.postgres.sql("SELECT pg_logical_emit_message(true, 'lakeweir', 'the end')")
+        self._connect.wait_until(lambda: f"{self.prefix}.message" in self.topics(), "Debezium to catch up")
+        self._connect.stop(signal.SIGTERM)
+
+    def close(self) -> None:
+        """Leaves the topics for `kafka` to delete."""
+        if self._connect:
+            self._connect.stop(signal.SIGKILL)
+        self.kafka.created |= self.topics()
+
+    def _worker(self) -> dict[str, object]:
+        return {
+            "bootstrap.servers": self.kafka.client_properties["bootstrap.servers"],
+            "listeners": f"http://127.0.0.1:{free_port()}",
+            "offset.storage.file.filename": self.folder / "offsets",
+            "task.shutdown.graceful.timeout.ms": 30_000,
+            # The other modes scan every class.
+            "plugin.discovery": "service_load",
+            **{f"{side}.converter{name}": value for side in ("key", "value") for name, value in self.converter.items()},
+        }
+
+    def _source(self) -> dict[str, object]:
+        return {
+            "name": self.prefix,
+            "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+            "plugin.name": "pgoutput",
+            "database.hostname": "127.0.0.1",
+            "database.port": self.postgres.port,
+            "database.user": self.postgres.user,
+            "database.password": self.postgres.password,
+            "database.dbname": self.postgres.database,
+            "topic.prefix": self.prefix,
+            "topic.creation.default.partitions": 1,
+            "topic.creation.default.replication.factor": 1,
+            "schema.name.adjustment.mode": "avro",
+            "poll.interval.ms": 50,
+            # By default, truncates are left out.
+            "skipped.operations": "none",
+        }
