@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from feeds import Feed, SharedRun
 from harness.gate import Gate, gate_before
 from harness.kafka import Kafka, Topic
 from harness.lakeweir import Lakeweir
+from harness.registry import Registry, schema_registry
 from harness.servers import Servers
 from harness.table import Table
 
@@ -62,3 +64,30 @@ def lakeweir(binary: Path, servers: Servers, kafka: Kafka, tmp_path: Path) -> It
 def gate(servers: Servers) -> Iterator[Gate]:
     with gate_before(servers.storage["aws_endpoint_url"]) as gate:
         yield gate
+
+
+@pytest.fixture
+def registry(lakeweir: Lakeweir) -> Iterator[Registry]:
+    with schema_registry() as registry:
+        lakeweir.schema_registry = registry.settings()
+        yield registry
+
+
+@pytest.fixture
+def feed(topic: Topic, registry: Registry, tmp_path: Path) -> Feed:
+    return Feed(topic, tmp_path / "feed", registry)
+
+
+@pytest.fixture(scope="module")
+def shared_run(
+    request: pytest.FixtureRequest, binary: Path, servers: Servers, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[SharedRun]:
+    """One run of the binary over all the `CASES` of the test's module."""
+    servers.start("kafka")
+    folder = tmp_path_factory.mktemp("shared")
+    with closing(Kafka(servers.brokers)) as kafka, schema_registry() as registry:
+        lakeweir = Lakeweir(binary, folder / "lakeweir", servers)
+        lakeweir.schema_registry = registry.settings()
+        yield SharedRun(
+            lakeweir, request.module.CASES, lambda name: Feed(kafka.create_topic(), folder / name, registry)
+        )

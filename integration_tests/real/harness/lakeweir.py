@@ -35,6 +35,7 @@ class Lakeweir:
         }
         self.worker_settings = {"scratch_dir": str(folder / "scratch")}
         self.storage_overrides: dict[str, str] = {}
+        self.schema_registry: dict[str, str] = {}
         self.serves_http = False
         self.launcher: list[str] = []
         self.workers: list[Worker] = []
@@ -50,6 +51,8 @@ class Lakeweir:
         for scheme, options in (("s3://", self.servers.storage), ("az://", self.servers.azure_storage)):
             if any(settings["table"].startswith(scheme) for settings in pipelines.values()):
                 sections["storage"] = {**sections.get("storage", {}), **options, **self.storage_overrides}
+        if self.schema_registry:
+            sections["schema_registry"] = self.schema_registry
         if self.serves_http:
             sections["http"] = {"listen": "127.0.0.1:0"}
         self.config.write_text(

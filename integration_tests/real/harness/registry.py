@@ -1,0 +1,220 @@
+"""A schema registry on the loopback interface: the part of Confluent's REST API that serializers and readers use."""
+
+import base64
+import json
+import ssl
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Lock, Thread
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
+
+from confluent_kafka.schema_registry import SchemaRegistryClient
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+
+from harness.certificates import Certificates
+from harness.protos import as_text
+
+USERNAME, PASSWORD, TOKEN = "tester", "test-password:7f3a", "test-token-91c4"
+
+Document = dict[str, Any]
+Authentication = Literal["basic", "bearer", "certificate"]
+Outage = Literal["unavailable", "hang_up", "silent"]
+
+
+class Refusal(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        self.status = int(str(code)[:3])
+        self.document = {"error_code": code, "message": message}
+
+
+class Registry(ThreadingHTTPServer):
+    """With `certificates` it speaks TLS. It checks no compatibility between versions."""
+
+    request_queue_size = 128
+
+    def __init__(self, authentication: Authentication, certificates: Certificates | None) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.authentication = authentication
+        self.certificates = certificates
+        self.url = f"{'https' if certificates else 'http'}://127.0.0.1:{self.server_port}"
+        self.outage: Outage | None = None
+        self.requests: Counter[str] = Counter()
+        """The GET requests by path, be they answered or not."""
+        self.hidden_ids: set[int] = set()
+        self.subjects_as_text: set[str] = set()
+        """A Protobuf descriptor that is registered under one of these is given back as text."""
+        self.lock = Lock()
+        self._schemas: list[Document] = []
+        self._subjects: dict[str, list[int]] = {}
+        if certificates:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificates.server)
+            if authentication == "certificate":
+                context.verify_mode = ssl.CERT_REQUIRED
+                context.load_verify_locations(certificates.authority.certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+
+    def settings(self) -> dict[str, str]:
+        """Lakeweir's `[schema_registry]`."""
+        settings = {"url": self.url}
+        if self.authentication == "basic":
+            settings |= {"username": USERNAME, "password": PASSWORD}
+        if self.authentication == "bearer":
+            settings["token"] = TOKEN
+        if self.certificates:
+            settings["ca_file"] = str(self.certificates.authority.certificate)
+            if self.authentication == "certificate":
+                certificate, key = self.certificates.client
+                settings |= {"certificate_file": str(certificate), "key_file": str(key)}
+        return settings
+
+    def client(self) -> SchemaRegistryClient:
+        """Confluent's own."""
+        names = {
+            "url": "url",
+            "ca_file": "ssl.ca.location",
+            "certificate_file": "ssl.certificate.location",
+            "key_file": "ssl.key.location",
+        }
+        properties = {names[key]: value for key, value in self.settings().items() if key in names}
+        if self.authentication == "basic":
+            properties["basic.auth.user.info"] = f"{USERNAME}:{PASSWORD}"
+        if self.authentication == "bearer":
+            properties |= {
+                "bearer.auth.credentials.source": "STATIC_TOKEN",
+                "bearer.auth.token": TOKEN,
+                "bearer.auth.logical.cluster": "test",
+                "bearer.auth.identity.pool.id": "test",
+            }
+        return SchemaRegistryClient(properties)
+
+    def authorization(self) -> str | None:
+        """The header that a request must have."""
+        basic = base64.b64encode(f"{USERNAME}:{PASSWORD}".encode()).decode()
+        return {"basic": f"Basic {basic}", "bearer": f"Bearer {TOKEN}"}.get(self.authentication)
+
+    def answer(self, method: str, path: str, body: Document) -> Any:
+        match [method, *map(unquote, path.strip("/").split("/"))]:
+            case ["GET", "schemas", "ids", number] if number.lstrip("-").isdigit():
+                return self._schema(int(number))
+            case ["GET", "schemas", "types"]:
+                return ["JSON", "PROTOBUF", "AVRO"]
+            case ["GET", "subjects"]:
+                return sorted(self._subjects)
+            case ["GET", "subjects", subject, "versions"]:
+                return list(range(1, len(self._ids(subject)) + 1))
+            case ["GET", "subjects", subject, "versions", version]:
+                return self._version(subject, version)
+            case ["POST", "subjects", subject, "versions"]:
+                return {"id": self._register(subject, self._stored_form(subject, body))}
+            case ["POST", "subjects", subject]:
+                return self._look_up(subject, self._stored_form(subject, body))
+        raise Refusal(404, "HTTP 404 Not Found")
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """Failed handshakes and clients that leave are what the tests are about."""
+        if not isinstance(sys.exception(), OSError):
+            super().handle_error(request, client_address)
+
+    def _stored_form(self, subject: str, body: Document) -> Document:
+        """Answers leave out the type where it is Avro, and the references where there are none."""
+        schema = {key: body[key] for key in ("schemaType", "references", "schema") if body.get(key)}
+        if schema.get("schemaType") == "AVRO":
+            del schema["schemaType"]
+        if subject in self.subjects_as_text:
+            schema["schema"] = as_text(FileDescriptorProto.FromString(base64.b64decode(schema["schema"])))
+        return schema
+
+    def _register(self, subject: str, schema: Document) -> int:
+        for reference in schema.get("references", []):
+            if not 0 < reference["version"] <= len(self._subjects.get(reference["subject"], [])):
+                raise Refusal(42201, f"Invalid schema: no schema reference found for {reference}")
+        if schema not in self._schemas:
+            self._schemas.append(schema)
+        number = self._schemas.index(schema) + 1
+        if number not in self._subjects.setdefault(subject, []):
+            self._subjects[subject].append(number)
+        return number
+
+    def _look_up(self, subject: str, schema: Document) -> Document:
+        for version, number in enumerate(self._ids(subject), 1):
+            if self._schemas[number - 1] == schema:
+                return self._version(subject, str(version))
+        raise Refusal(40403, "Schema not found")
+
+    def _schema(self, number: int) -> Document:
+        if number in self.hidden_ids or not 0 < number <= len(self._schemas):
+            raise Refusal(40403, f"Schema {number} not found")
+        return self._schemas[number - 1]
+
+    def _ids(self, subject: str) -> list[int]:
+        if subject not in self._subjects:
+            raise Refusal(40401, f"Subject '{subject}' not found.")
+        return self._subjects[subject]
+
+    def _version(self, subject: str, wanted: str) -> Document:
+        ids = self._ids(subject)
+        if wanted in ("latest", "-1"):
+            wanted = str(len(ids))
+        if not wanted.isdigit() or int(wanted) == 0:
+            raise Refusal(42202, f"The specified version '{wanted}' is not a valid version id.")
+        if (version := int(wanted)) > len(ids):
+            raise Refusal(40402, f"Version {version} not found.")
+        return {"subject": subject, "version": version, "id": ids[version - 1], **self._schemas[ids[version - 1] - 1]}
+
+
+@contextmanager
+def schema_registry(
+    authentication: Authentication = "basic", certificates: Certificates | None = None
+) -> Iterator[Registry]:
+    with Registry(authentication, certificates) as registry:
+        Thread(target=registry.serve_forever, args=(0.05,)).start()
+        try:
+            yield registry
+        finally:
+            registry.shutdown()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Registry
+
+    def _serve(self) -> None:
+        registry, path = self.server, urlsplit(self.path).path
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        if self.command == "GET":
+            with registry.lock:
+                registry.requests[path] += 1
+        match registry.outage:
+            case "unavailable":
+                self._send(HTTPStatus.SERVICE_UNAVAILABLE, b"<h1>Service Unavailable</h1>", "text/html")
+            case "hang_up":
+                pass
+            case "silent":
+                # Returns when the client gives up.
+                self.rfile.read()
+            case None:
+                self._answer(path, body)
+
+    def _answer(self, path: str, body: Document) -> None:
+        try:
+            if self.headers.get("Authorization") != self.server.authorization():
+                raise Refusal(401, "Unauthorized")
+            with self.server.lock:
+                status, document = 200, self.server.answer(self.command, path, body)
+        except Refusal as refusal:
+            status, document = refusal.status, refusal.document
+        self._send(status, json.dumps(document).encode(), "application/vnd.schemaregistry.v1+json")
+
+    def _send(self, status: int, content: bytes, content_type: str) -> None:
+        self.send_response_only(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = _serve
