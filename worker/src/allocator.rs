@@ -2,6 +2,11 @@
 
 use libmimalloc_sys::{mi_option_set, mi_option_t};
 
+/// The binary names it too. The library leaves the choice to whoever links it.
+#[cfg(test)]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The milliseconds for which mimalloc keeps freed pages. Its bindings have no name for this option.
 const PURGE_DELAY: mi_option_t = 15;
 /// In its default of a second, a busy worker frees a few hundred megabytes.
@@ -11,6 +16,12 @@ pub fn fit_to(limit: usize) {
     if limit < SMALL_LIMIT {
         // SAFETY: it stores one number, and ignores an option that it does not know.
         unsafe { mi_option_set(PURGE_DELAY, 10) };
+        // A huge page counts whole as soon as one byte of it is used.
+        // SAFETY: it sets a flag of this process, and takes no pointer.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            libc::prctl(libc::PR_SET_THP_DISABLE, 1_usize, 0_usize, 0_usize, 0_usize)
+        };
     }
 }
 

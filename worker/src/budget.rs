@@ -1,10 +1,13 @@
 //! Shares `memory_limit` out among the pipelines and their stages.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use sysinfo::System;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::config::WorkerConfig;
+use crate::room::Room;
 
 const MIB: usize = 1 << 20;
 /// The program itself, its threads, and what the allocator holds back.
@@ -21,6 +24,18 @@ pub struct Budget {
     /// The decoded rows of a compaction, and again the file that it writes.
     pub compaction: usize,
     pub scratch_dir: PathBuf,
+    /// Set for the tables of a `{topic}` pipeline.
+    pub shared: Option<Arc<SharedBudget>>,
+}
+
+/// Bounds what many tables hold together.
+#[derive(Debug)]
+pub struct SharedBudget {
+    /// Records, from their fetch to their commit.
+    pub batches: Arc<Room>,
+    pub indexes: Arc<Room>,
+    loading: Semaphore,
+    compacting: Semaphore,
 }
 
 impl Budget {
@@ -32,7 +47,24 @@ impl Budget {
             index: share / 3,
             compaction: (share / 28).clamp(MIB, 128 * MIB),
             scratch_dir: worker.scratch_dir.clone().unwrap_or_else(std::env::temp_dir),
+            shared: None,
         }
+    }
+
+    /// The same memory, for any number of tables at once.
+    pub fn shared_out(self) -> Self {
+        let (batches, indexes) = (Room::new(3 * self.batch), Room::new(self.index / 3));
+        let shared = SharedBudget { batches, indexes, loading: Semaphore::new(2), compacting: Semaphore::new(1) };
+        Self { batch: self.batch / 2, shared: Some(shared.into()), ..self }
+    }
+
+    /// To be held while an index or a sample is read in.
+    pub async fn turn_to_load(&self) -> Option<SemaphorePermit<'_>> {
+        self.shared.as_ref()?.loading.acquire().await.ok()
+    }
+
+    pub async fn turn_to_compact(&self) -> Option<SemaphorePermit<'_>> {
+        self.shared.as_ref()?.compacting.acquire().await.ok()
     }
 }
 

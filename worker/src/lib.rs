@@ -13,7 +13,9 @@ mod maintenance;
 mod outbox;
 mod pipeline;
 mod prose;
+mod registry;
 mod repair;
+mod room;
 #[cfg(test)]
 mod simulation;
 mod source;

@@ -16,7 +16,7 @@ use crate::pipeline::{check_state, explain};
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
-    /// Needed where the file has several
+    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
     pipeline: Option<String>,
     #[command(flatten)]
     output: Output,
@@ -24,7 +24,7 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
     let setup = Setup::load(arguments.config)?;
-    let (context, span) = setup.connect(setup.pipeline(arguments.pipeline)?, 1)?;
+    let (context, span) = setup.open(arguments.pipeline).await?;
     let pass = async {
         let tables = Tables::open(&context.table, &context.state).await?;
         ensure!(

@@ -36,7 +36,7 @@ struct Arguments {
 enum Command {
     /// Ingest until SIGTERM, then commit and leave
     Run(run::Arguments),
-    /// Stream made-up orders through an embedded broker, and kill the worker on the way
+    /// Stream made-up orders, or your own JSON lines, through an embedded broker into a table
     Demo(demo::Arguments),
     /// Run SQL over the pipelines' tables
     Query(query::Arguments),

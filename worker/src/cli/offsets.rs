@@ -23,7 +23,7 @@ use crate::table::Table;
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
-    /// Needed where the file has several
+    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
     pipeline: Option<String>,
     /// Move every partition to `earliest`, `latest` or a time
     #[arg(long, value_name = "POSITION")]
@@ -54,16 +54,16 @@ fn parse_offset(text: &str) -> Result<(Partition, i64), String> {
 pub async fn execute(arguments: Arguments) -> Result<()> {
     let Arguments { config, pipeline, to, set, from_version, keep, consent, output } = arguments;
     let setup = Setup::load(config)?;
-    let pipeline = setup.pipeline(pipeline)?;
     let exactly = (!set.is_empty()).then(|| Target::Exactly(set.into_iter().collect()));
     let Some(target) =
         to.map(Target::To).or(exactly).or(from_version.map(Target::AsOf)).or(keep.then_some(Target::Keep))
     else {
+        let pipeline = setup.pipeline(pipeline)?;
         let table = Table::open(setup.store(&pipeline.table, &setup.telemetry.pipeline(&pipeline.name))?).await?;
         let offsets = Ledger { cluster: setup.config.kafka.name.clone() }.offsets(table.snapshot());
         return output.print(&[rows(&offsets, &[("offset", &offsets)])?]);
     };
-    let (context, span) = setup.connect(pipeline, 1)?;
+    let (context, span) = setup.open(pipeline).await?;
     let change = async {
         let reposition = Reposition::plan(&context, target).await?;
         let before = reposition.before.clone();

@@ -7,7 +7,7 @@ use datafusion::execution::context::SQLOptions;
 
 use super::Usage;
 use super::output::Output;
-use super::setup::{ConfigFile, Setup};
+use super::setup::{ConfigFile, Setup, takes};
 use crate::outbox::dead_letters;
 use crate::table::{Store, Table, provider};
 
@@ -15,7 +15,7 @@ use crate::table::{Store, Table, provider};
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
-    /// A SELECT. A table has its pipeline's name, and NAME_dead_letters holds its dead letters
+    /// A SELECT. A table has its pipeline's name, or "PIPELINE/TOPIC", and NAME_dead_letters holds its dead letters
     sql: String,
     #[command(flatten)]
     output: Output,
@@ -51,9 +51,18 @@ pub async fn query(setup: &Setup, sql: &str) -> Result<Vec<RecordBatch>> {
 }
 
 fn store_of(setup: &Setup, name: &str) -> Result<Store> {
-    let named = |name: &str| setup.config.pipelines.iter().find(|pipeline| pipeline.name.eq_ignore_ascii_case(name));
+    let named = |title: &str| {
+        let (name, topic) = title.split_once('/').map_or((title, None), |(name, topic)| (name, Some(topic)));
+        let pipeline = setup.config.pipelines.iter().find(|pipeline| pipeline.name.eq_ignore_ascii_case(name))?;
+        match (topic, pipeline.is_template()) {
+            (None, false) => Some(pipeline.clone()),
+            (Some(topic), true) => pipeline.for_topic(topic).ok().filter(|_| takes(pipeline, topic)),
+            _ => None,
+        }
+    };
     let of_letters = name.strip_suffix(dead_letters::NAME).and_then(|rest| rest.strip_suffix('_')).and_then(named);
-    match (named(name), of_letters) {
+    // A pattern also takes a topic's name with the suffix.
+    match (named(name).filter(|pipeline| !pipeline.is_from_template || of_letters.is_none()), of_letters) {
         (Some(pipeline), _) => setup.store(&pipeline.table, &setup.telemetry.pipeline(&pipeline.name)),
         (None, Some(pipeline)) => Ok(setup
             .store(&pipeline.state_location, &setup.telemetry.pipeline(&pipeline.name))?

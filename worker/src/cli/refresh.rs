@@ -15,7 +15,7 @@ use crate::repair::{Refresh, Refreshed};
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
-    /// Needed where the file has several
+    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
     pipeline: Option<String>,
     /// Replace only the table partitions for which this condition holds
     #[arg(long = "where", value_name = "SQL")]
@@ -32,7 +32,7 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<()> {
     let Arguments { config, pipeline, selection, discard_history, consent, output } = arguments;
     let setup = Setup::load(config)?;
-    let (context, span) = setup.connect(setup.pipeline(pipeline)?, 1)?;
+    let (context, span) = setup.open(pipeline).await?;
     let work = async {
         let refresh = Refresh::plan(&context, selection.as_deref(), discard_history).await?;
         refresh.description.iter().for_each(|line| eprintln!("{line}"));

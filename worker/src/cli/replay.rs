@@ -16,7 +16,7 @@ use crate::repair::{Replayed, replay};
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
-    /// Needed where the file has several
+    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
     pipeline: Option<String>,
     #[command(flatten)]
     consent: Consent,
@@ -27,7 +27,7 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<()> {
     let Arguments { config, pipeline, consent, output } = arguments;
     let setup = Setup::load(config)?;
-    let (context, span) = setup.connect(setup.pipeline(pipeline)?, 1)?;
+    let (context, span) = setup.open(pipeline).await?;
     let work = async {
         let Replayed { passed, failed, first_error, .. } =
             replay(&context, false, &progress::bar("dead letters")).await?;

@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info};
 
+use super::Usage;
 use super::setup::{ConfigFile, Setup};
 use crate::{pipeline, telemetry};
 
@@ -30,6 +31,9 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let setup = Setup::load(arguments.config)?;
     let pipelines = setup.pipelines(&arguments.pipeline)?;
+    if let Some(one) = pipelines.iter().find(|pipeline| pipeline.is_from_template) {
+        bail!(Usage(format!("the tables of {0} run together; name {0} alone", one.name)));
+    }
     pipelines.iter().try_for_each(|config| pipeline::check(config, &setup.host))?;
     let contexts: Vec<_> = pipelines.iter().map(|config| setup.connect(config, pipelines.len())).try_collect()?;
     if let Some(address) = setup.config.http {

@@ -17,7 +17,7 @@ const SHOWN_KEYS: usize = 20;
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
-    /// Needed where the file has several
+    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
     pipeline: Option<String>,
     /// Also rebuild the table in scratch_dir, and name the keys that differ
     #[arg(long)]
@@ -28,7 +28,7 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
     let setup = Setup::load(arguments.config)?;
-    let (context, span) = setup.connect(setup.pipeline(arguments.pipeline)?, 1)?;
+    let (context, span) = setup.open(arguments.pipeline).await?;
     let checks = verify(&context, arguments.drift, &progress::bar("offsets")).instrument(span).await;
     let checks = checks.map_err(|error| explain(&context, error))?;
     let printed = match arguments.output.json {

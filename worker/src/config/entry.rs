@@ -175,7 +175,7 @@ impl<'a> Entry<'a> {
 }
 
 /// Says that `text` is none of `words`, and which of them it resembles.
-pub(super) fn not_among(text: &str, words: &[&str]) -> String {
+fn not_among(text: &str, words: &[&str]) -> String {
     let guess = nearest(text, words.iter().copied()).map(|word| format!(" (did you mean `{word}`?)"));
     format!("`{text}` is not a choice{}; write one of: {}", guess.unwrap_or_default(), words.join(", "))
 }

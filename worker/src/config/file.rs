@@ -10,9 +10,9 @@ use super::entry::Entry;
 use super::expand::Env;
 use super::section::Section;
 use super::settings::Settings;
-use super::{ConfigError, KafkaConfig, PipelineConfig, Secret, WorkerConfig, overlap, storage, syntax, unbuilt};
+use super::{ConfigError, KafkaConfig, PipelineConfig, RegistryConfig, Secret, WorkerConfig, overlap, storage, syntax};
 
-const SECTIONS: &[&str] = &["worker", "kafka", "storage", "http", "defaults", "pipelines", unbuilt::REGISTRY];
+const SECTIONS: &[&str] = &["worker", "kafka", "storage", "http", "defaults", "pipelines", "schema_registry"];
 
 /// Everything that one file says.
 #[derive(Clone, Debug)]
@@ -21,6 +21,7 @@ pub struct Config {
     pub kafka: KafkaConfig,
     /// The object store's options. A key may be in any case.
     pub storage: BTreeMap<String, Secret>,
+    pub registry: Option<RegistryConfig>,
     /// Where metrics and probes are served, if anywhere.
     pub http: Option<SocketAddr>,
     /// In the file's order. Never empty.
@@ -53,14 +54,21 @@ impl Config {
 
     fn read(tree: &Value, folder: &Path, env: Env) -> Result<Self, ConfigError> {
         let root = Section::open(&Entry::root(tree, env), SECTIONS)?;
-        unbuilt::refuse(&root)?;
-        Ok(Self {
+        let config = Self {
             worker: WorkerConfig::read(&root.table("worker"), folder)?,
             kafka: KafkaConfig::read(&root.table("kafka"))?,
             storage: storage::read(&root.table("storage"))?,
             http: Section::open(&root.table("http"), &["listen"])?.read("listen", |entry| entry.parse(address))?,
+            registry: RegistryConfig::read(&root.table("schema_registry"), folder)?,
             pipelines: pipelines(&root, folder)?,
-        })
+        };
+        for pipeline in config.pipelines.iter().filter(|_| config.registry.is_none()) {
+            if let Some(key) = pipeline.messages.needs_registry() {
+                let file = key.replace("format", "schema_file");
+                return Err(pipeline.fault(key, format!("needs a schema; add [schema_registry], or set `{file}`")));
+            }
+        }
+        Ok(config)
     }
 }
 

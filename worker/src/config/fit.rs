@@ -1,6 +1,6 @@
 //! Which settings each strategy needs, and which it would ignore.
 
-use super::{ConfigError, OnDelete, PipelineConfig, Strategy};
+use super::{ConfigError, OnDelete, OnTruncate, PipelineConfig, Strategy};
 
 impl Strategy {
     pub fn replaces_rows(self) -> bool {
@@ -30,10 +30,29 @@ impl PipelineConfig {
         self.strategy == Strategy::Append || (self.strategy.uses("row_key") && self.row_key.is_empty())
     }
 
+    /// The same pipeline as an `append`, less the settings that this has no use for.
+    pub fn appending(&self) -> Self {
+        Self {
+            strategy: Strategy::Append,
+            order_by: Vec::new(),
+            delete_when: None,
+            on_delete: OnDelete::Remove,
+            update_mode: None,
+            merge_update_columns: None,
+            merge_exclude_columns: Vec::new(),
+            keys_stay_in_partition: false,
+            ..self.clone()
+        }
+    }
+
     pub(super) fn check_fit(&self) -> Result<(), ConfigError> {
         let strategy = self.strategy;
         let needs = [
-            ("unique_key", strategy.uses("unique_key") && self.unique_key.is_empty(), "identify a row or a group"),
+            (
+                "unique_key",
+                strategy.uses("unique_key") && self.unique_key.is_empty() && !self.implies_key,
+                "identify a row or a group",
+            ),
             ("partition_by", strategy == Strategy::InsertOverwrite && self.partition_by.is_empty(), "name a partition"),
             (
                 "order_by",
@@ -69,6 +88,13 @@ impl PipelineConfig {
         }
         if self.on_delete == OnDelete::Mark && strategy != Strategy::Merge {
             return Err(self.fault("on_delete", format!("`mark` needs the strategy merge, not {strategy}; use remove")));
+        }
+        if self.messages.on_truncate == OnTruncate::Apply
+            && (!strategy.can_truncate() || self.on_delete == OnDelete::Mark)
+        {
+            return Err(
+                self.fault("on_truncate", "`apply` would remove the rows that this table keeps; use fail or ignore")
+            );
         }
         if strategy == Strategy::Snapshot && self.order_by.len() > 1 {
             return Err(self.fault("order_by", "becomes `valid_from` under the strategy snapshot; name one timestamp"));

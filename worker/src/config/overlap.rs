@@ -11,7 +11,9 @@ pub(super) fn refuse(pipelines: &[PipelineConfig]) -> Result<(), ConfigError> {
     for (earlier, later) in pipelines.iter().tuple_combinations() {
         if same(&later.table, &earlier.table) {
             refuse_shared_topic(later, earlier)?;
-            refuse_disagreement(later, earlier)?;
+            if !later.is_template() {
+                refuse_disagreement(later, earlier)?;
+            }
         } else {
             refuse_nested_table(later, earlier)?;
             refuse_nested_table(earlier, later)?;

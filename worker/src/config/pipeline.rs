@@ -8,11 +8,16 @@ use arrow::datatypes::Fields;
 use url::Url;
 
 use super::settings::Settings;
-use super::{ConfigError, EpochUnits, OnDelete, OnError, Start, Strategy, Thresholds, UpdateMode, location};
+use super::{
+    ConfigError, EpochUnits, Format, Messages, OnDelete, OnError, Start, Strategy, Thresholds, UpdateMode, location,
+    parse_ddl,
+};
+use crate::decode::fields_of_file;
 
 const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_secs(10);
 const DEFAULT_COMMIT_ROWS: usize = 1_000_000;
 const DEFAULT_COMMIT_BYTES: usize = 256 << 20;
+const RAW_FIELDS: &str = "key BINARY, value BINARY, headers ARRAY<STRUCT<key: STRING, value: BINARY>>";
 
 /// What to read, where to write it and how.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,9 +29,14 @@ pub struct PipelineConfig {
     pub table: Url,
     /// In the same form as `table`, and outside every table of the file.
     pub state_location: Url,
+    /// Whether this is one topic's table of a pipeline that has `{topic}`.
+    pub is_from_template: bool,
     pub strategy: Strategy,
-    /// Empty under `append` and `insert_overwrite`, and only there.
+    /// Empty under `append` and `insert_overwrite`, and otherwise only until an implied key is known.
     pub unique_key: Vec<String>,
+    /// Whether the key is that of Debezium's messages.
+    pub implies_key: bool,
+    pub messages: Messages,
     /// Empty where the last record applied wins.
     pub order_by: Vec<String>,
     /// `None` stands for the Kafka timestamp.
@@ -86,18 +96,33 @@ impl PipelineConfig {
         let state_location = settings.state_location.or_else(|| location::beside(&table)).ok_or_else(|| {
             fault(name, "state_location", "is required for a table that fills its bucket; name a place in another")
         })?;
+        let messages = settings.messages.resolve().map_err(|(key, message)| fault(name, key, message))?;
+        let schema = match (settings.schema, &messages.schema_file, messages.format) {
+            (Some(_), _, Format::Raw) => {
+                return Err(fault(name, "schema", "would be ignored under format = \"raw\"; remove it"));
+            }
+            (None, _, Format::Raw) => parse_ddl(RAW_FIELDS).ok(),
+            (None, Some(file), _) if messages.key_columns.is_empty() => {
+                Some(fields_of_file(file, &messages).map_err(|message| fault(name, "schema_file", message))?)
+            }
+            (schema, ..) => schema,
+        };
+        let unique_key = settings.unique_key.unwrap_or_default();
         let pipeline = Self {
+            is_from_template: false,
+            implies_key: messages.is_debezium() && strategy.uses("unique_key") && unique_key.is_empty(),
+            messages,
             name: name.to_owned(),
             topics,
             table,
             state_location,
             strategy,
-            unique_key: settings.unique_key.unwrap_or_default(),
+            unique_key,
             order_by: settings.order_by.unwrap_or_default(),
             event_time: settings.event_time,
             lookback: settings.lookback,
             partition_by: settings.partition_by.unwrap_or_default(),
-            schema: settings.schema,
+            schema,
             epoch_unit: settings.epoch_unit.unwrap_or_default(),
             delete_when: settings.delete_when,
             transform: settings.transform,
@@ -116,6 +141,7 @@ impl PipelineConfig {
             commit_max_bytes: settings.commit_max_bytes.unwrap_or(DEFAULT_COMMIT_BYTES),
         };
         pipeline.check_fit()?;
+        pipeline.check_template()?;
         Ok(pipeline)
     }
 }

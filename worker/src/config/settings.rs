@@ -11,16 +11,16 @@ use strum::VariantNames;
 use url::Url;
 
 use super::entry::Entry;
+use super::messages::MessageSettings;
 use super::section::Section;
 use super::{
     ConfigError, EpochUnits, OnDelete, OnError, Start, Strategy, Thresholds, UpdateMode, location, parse_ddl, topics,
-    unbuilt,
 };
 
 const LARGEST_COMMIT: ByteSize = ByteSize::gib(1);
 
 /// The keys that `Settings` holds.
-pub(super) const BUILT_KEYS: &[&str] = &[
+pub(super) const KEYS: &[&str] = &[
     "topics",
     "table",
     "state_location",
@@ -30,6 +30,17 @@ pub(super) const BUILT_KEYS: &[&str] = &[
     "event_time",
     "lookback",
     "partition_by",
+    "format",
+    "key_format",
+    "key_columns",
+    "envelope",
+    "on_truncate",
+    "decimal_encoding",
+    "on_schema_change",
+    "schema_file",
+    "message_type",
+    "key_schema_file",
+    "key_message_type",
     "schema",
     "epoch_unit",
     "delete_when",
@@ -61,6 +72,7 @@ pub(super) struct Settings {
     pub event_time: Option<String>,
     pub lookback: Option<Duration>,
     pub partition_by: Option<Vec<String>>,
+    pub messages: MessageSettings,
     pub schema: Option<Fields>,
     pub epoch_unit: Option<EpochUnits>,
     pub delete_when: Option<String>,
@@ -82,9 +94,7 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn read(table: &Entry, folder: &Path) -> Result<Self, ConfigError> {
-        let known = BUILT_KEYS.iter().copied().chain(unbuilt::pipeline_keys()).unique().collect_vec();
-        let section = Section::open(table, &known)?;
-        unbuilt::refuse(&section)?;
+        let section = Section::open(table, KEYS)?;
         let place = |entry: &Entry| entry.parse(|text| location::parse(text, folder));
         Ok(Self {
             topics: section.read("topics", topics::read)?,
@@ -96,6 +106,7 @@ impl Settings {
             event_time: section.read("event_time", Entry::text)?,
             lookback: section.read("lookback", Entry::duration)?,
             partition_by: section.read("partition_by", columns)?,
+            messages: MessageSettings::read(&section, folder)?,
             schema: section.read("schema", |entry| entry.parse(parse_ddl))?,
             epoch_unit: section.read("epoch_unit", EpochUnits::read)?,
             delete_when: section.read("delete_when", Entry::text)?,
@@ -116,14 +127,15 @@ impl Settings {
         })
     }
 
-    /// The strategy as written or, failing that, as the presence of a key implies.
+    /// The strategy as written or, failing that, as a key or Debezium implies.
     pub fn strategy(&self) -> Strategy {
         let has_key = self.unique_key.as_ref().is_some_and(|key| !key.is_empty());
-        self.strategy.unwrap_or(if has_key { Strategy::Merge } else { Strategy::Append })
+        self.strategy.unwrap_or(if has_key || self.messages.is_debezium() { Strategy::Merge } else { Strategy::Append })
     }
 
     /// Fills each gap with the default, unless the strategy has no use for it. A written list or map stands whole.
     pub fn or(mut self, defaults: Self) -> Self {
+        self.messages = self.messages.or(&defaults.messages);
         self.strategy = self.strategy.or(defaults.strategy);
         if self.strategy.is_none_or(|strategy| strategy.uses("unique_key")) {
             self.unique_key = self.unique_key.or(defaults.unique_key);
@@ -141,6 +153,8 @@ impl Settings {
         if strategy == Strategy::Merge || defaults.on_delete != Some(OnDelete::Mark) {
             fill!(on_delete);
         }
+        self.messages
+            .or_on_truncate(&defaults.messages, strategy.can_truncate() && self.on_delete != Some(OnDelete::Mark));
         Self {
             transform: self.transform.or(defaults.transform),
             verify: self.verify.or(defaults.verify),
@@ -150,7 +164,7 @@ impl Settings {
             event_time: self.event_time.or(defaults.event_time),
             lookback: self.lookback.or(defaults.lookback),
             partition_by: self.partition_by.or(defaults.partition_by),
-            schema: self.schema.or(defaults.schema),
+            schema: self.schema.or(defaults.schema.filter(|_| !self.messages.is_raw())),
             epoch_unit: self.epoch_unit.or(defaults.epoch_unit),
             on_error: self.on_error.or(defaults.on_error),
             start: self.start.or(defaults.start),
@@ -163,7 +177,7 @@ impl Settings {
     }
 }
 
-fn columns(entry: &Entry) -> Result<Vec<String>, ConfigError> {
+pub(super) fn columns(entry: &Entry) -> Result<Vec<String>, ConfigError> {
     let columns = entry.list()?;
     if let Some(column) = columns.iter().duplicates_by(|column| column.to_lowercase()).next() {
         return Err(entry.fault(format!("has the column `{column}` twice; remove one")));

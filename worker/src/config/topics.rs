@@ -43,8 +43,12 @@ fn check(topic: &str) -> Result<(), String> {
             format!("`{topic}` is not a regular expression ({reason}); correct it, or drop the ^ to name one topic")
         });
     }
+    check_name(topic)
+}
+
+pub(super) fn check_name(topic: &str) -> Result<(), String> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    if topic.len() > LONGEST_NAME || !topic.chars().all(is_legal) || matches!(topic, "." | "..") {
+    if topic.len() > LONGEST_NAME || !topic.chars().all(is_legal) || matches!(topic, "" | "." | "..") {
         return Err(format!(
             "`{topic}` is not a topic's name, which has up to {LONGEST_NAME} letters, digits, dots, dashes and \
              underscores; write several topics as a list, and start a pattern with ^"

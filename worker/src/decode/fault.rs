@@ -47,8 +47,9 @@ impl Fault {
         Self::new(Reason::NullValue, "is NOT NULL but has no value; send one, or allow nulls in `schema`".into())
     }
 
-    pub fn reason(&self) -> Reason {
-        self.0.reason
+    #[cold]
+    pub fn not_a_record() -> Self {
+        Self::new(Reason::NotAnObject, "not a record; send one record in each message".into())
     }
 
     /// Whether reading cannot go on. After any other fault, the tokens stand just past the faulty value.

@@ -1,85 +1,161 @@
-//! Reads the key of a tombstone: a JSON object, a JSON string, or else bare text.
+//! Reads fields from the message key: an object or a record that has them or, for one field, the bare value.
 
 use itertools::Itertools;
-use jiter::Peek;
 
+use super::columns::{Object, Wanted, fold_case};
 use super::fault::{Fault, excerpt_of_bytes};
-use super::object::Object;
-use super::tokens::{Text, Tokens};
-use super::unknown::Sightings;
+use super::opener::Opener;
+use super::part::{Part, Scratch};
+use super::typed::Datum;
 use super::{Reason, Rejection};
+use crate::config::KeyFormat;
 
-enum Form {
-    Object,
-    String,
-    Bare,
+pub struct Key<'a> {
+    pub bytes: Option<&'a [u8]>,
+    pub format: KeyFormat,
+    pub opener: &'a Opener<'a>,
+    /// `tombstone` or `record`, for errors.
+    pub owner: &'static str,
 }
 
-/// Adds row `row` to `columns`. After a rejection, part of the row may be left.
-pub fn read_key(
-    key: Option<&[u8]>,
-    key_fields: &[usize],
-    columns: &mut Object,
-    row: usize,
-    tape: &mut Vec<u8>,
-    unknown: &mut Sightings,
-) -> Result<(), Rejection> {
-    if key_fields.is_empty() || key_fields.iter().any(|&field| field >= columns.fields().len()) {
-        return Err(invalid("no field can be read from the tombstone's key; set `unique_key`".into()));
-    }
-    let advice = |columns: &Object| {
-        let names = key_fields.iter().map(|&field| columns.fields()[field].name()).join(", ");
-        let bare = if key_fields.len() == 1 { ", or the bare value" } else { "" };
-        format!("as the message key, send a JSON object with {names}{bare}")
-    };
-    let Some(key) = key else {
-        return Err(invalid(format!("the tombstone has no key; {}", advice(columns))));
-    };
-    let flaw = |flaw: &str, columns: &Object| {
-        invalid(format!("the tombstone's key {} {flaw}; {}", excerpt_of_bytes(key), advice(columns)))
-    };
-    let unreadable = |fault: Fault| invalid(format!("in the tombstone's key, {}", fault.reject(key).error));
+enum Flaw {
+    Form(String),
+    Value(Fault),
+}
 
-    if may_be_json(key) {
-        let mut form = Form::Bare;
-        let outcome = Tokens::read_whole(key, tape, |peek, tokens| match (peek, key_fields) {
-            (Peek::Object, _) => {
-                form = Form::Object;
-                columns.read(row, |field| key_fields.contains(&field), tokens, unknown)
+impl Key<'_> {
+    /// Adds `fields` to row `row`. After a rejection, part of them may be left.
+    pub fn fill(
+        &self,
+        fields: &[usize],
+        columns: &mut Object,
+        row: usize,
+        scratch: &mut Scratch,
+    ) -> Result<(), Rejection> {
+        let owner = self.owner;
+        let mark = scratch.unknown.mark();
+        let outcome = self.bytes.map(|bytes| (bytes, self.read(bytes, fields, columns, row, scratch)));
+        scratch.unknown.forget(mark..scratch.unknown.mark());
+        let advice = || {
+            let names = fields.iter().map(|&field| columns.fields()[field].name()).join(", ");
+            let bare = if fields.len() == 1 { ", or the bare value" } else { "" };
+            format!("as the message key, send a JSON object with {names}{bare}")
+        };
+        match outcome {
+            Some((_, Ok(()))) => Ok(()),
+            None => Err(invalid(format!("the {owner} has no key; {}", advice()))),
+            Some((key, Err(Flaw::Form(flaw)))) => {
+                Err(invalid(format!("the {owner}'s key {} {flaw}; {}", excerpt_of_bytes(key), advice())))
             }
-            (Peek::String, &[field]) => {
-                form = Form::String;
-                tokens.string(|text| match text {
-                    Text::Whole(text) => columns.push_only(field, text),
-                    Text::HalfPair(written) => Err(Fault::half_pair(written).in_field(columns.fields()[field].name())),
-                })?
-            }
-            _ => tokens.skip(peek),
-        });
-        match (outcome, form) {
-            (_, Form::Bare) => {}
-            // Bare text may start like JSON, as a GUID in braces does.
-            (Err(fault), _) if fault.reason() == Reason::InvalidJson => columns.truncate(row),
-            (Err(fault), _) => return Err(unreadable(fault)),
-            (Ok(()), Form::String) => return Ok(()),
-            (Ok(()), Form::Object) => {
-                let Some(&missing) = key_fields.iter().find(|&&field| !columns.had(field)) else { return Ok(()) };
-                return Err(flaw(&format!("lacks the field {}", columns.fields()[missing].name()), columns));
+            Some((key, Err(Flaw::Value(fault)))) => {
+                let Rejection { reason, error } = fault.reject(key);
+                let reason =
+                    Some(reason).filter(|reason| matches!(reason, Reason::UnknownSchema | Reason::InvalidSchema));
+                Err(Rejection {
+                    reason: reason.unwrap_or(Reason::InvalidKey),
+                    error: format!("in the {owner}'s key, {error}"),
+                })
             }
         }
     }
-    match (simdutf8::basic::from_utf8(key), key_fields) {
-        (Ok(text), &[field]) => columns.push_only(field, text).map_err(unreadable),
-        (Ok(_), _) => Err(flaw("is not a JSON object", columns)),
-        (Err(_), _) => Err(flaw("is not UTF-8", columns)),
+
+    /// The names of its fields. None for a key that has no fields, or cannot be read.
+    pub fn names(&self) -> Option<Vec<String>> {
+        let bytes = self.bytes.filter(|_| !self.format.is_bare())?;
+        let opened = self.opener.key(bytes).ok()?;
+        if let Some(record) = opened.part().record() {
+            return Some(record.members.iter().map(|member| member.name.clone()).collect());
+        }
+        let mut names = Vec::new();
+        opened.part().members(|name, _| names.push(name.to_owned())).ok().map(|()| names)
+    }
+
+    /// Merging by the old key would make one row of several.
+    pub fn check_names(&self, expected: &[String]) -> Result<(), Rejection> {
+        let Some(names) = self.names() else { return Ok(()) };
+        if names.iter().map(|name| fold_case(name).collect::<String>()).sorted().eq(expected.iter().map(String::as_str))
+        {
+            return Ok(());
+        }
+        Err(invalid(format!(
+            "the message key has the fields ({}), but the table's key is ({}); set `unique_key`, and run `lakeweir refresh`",
+            excerpt_of_bytes(names.join(", ").as_bytes()),
+            expected.join(", ")
+        )))
+    }
+
+    fn read(
+        &self,
+        key: &[u8],
+        fields: &[usize],
+        columns: &mut Object,
+        row: usize,
+        scratch: &mut Scratch,
+    ) -> Result<(), Flaw> {
+        let size = |bytes| Flaw::Form(format!("is not {bytes} bytes long, as `key_format` says"));
+        let number = match self.format {
+            KeyFormat::Int32 => i32::from_be_bytes(key.try_into().map_err(|_| size(4))?).into(),
+            KeyFormat::Int64 => i64::from_be_bytes(key.try_into().map_err(|_| size(8))?).into(),
+            KeyFormat::String => return read_text(key, fields, columns),
+            // Spares most bare keys the cost of failing as JSON.
+            KeyFormat::Auto if key.first().is_some_and(u8::is_ascii_alphanumeric) => {
+                return read_text(key, fields, columns);
+            }
+            _ => {
+                let opened = self.opener.key(key)?;
+                let may_be_text =
+                    self.format == KeyFormat::Auto && opened.part().bytes.len() == key.len() && opened.part().is_json();
+                if may_be_text && !is_object_or_string(opened.part()) {
+                    return read_text(key, fields, columns);
+                }
+                return read_part(opened.part(), fields, columns, row, scratch);
+            }
+        };
+        Ok(columns.with_column(only(fields)?, |column| column.push_datum(Datum::Integer(number)))?)
     }
 }
 
-/// Spares most bare keys the cost of failing as JSON.
-fn may_be_json(key: &[u8]) -> bool {
-    !key.first().is_some_and(u8::is_ascii_alphanumeric)
+fn read_part(
+    part: Part,
+    fields: &[usize],
+    columns: &mut Object,
+    row: usize,
+    scratch: &mut Scratch,
+) -> Result<(), Flaw> {
+    if part.record().is_none() && !(part.is_json() && first_byte(part) == Some(b'{')) {
+        return Ok(columns.with_column(only(fields)?, |column| part.push_to(column, scratch))?);
+    }
+    part.fill(columns, row, Wanted::Only(fields), scratch)?;
+    match fields.iter().find(|&&field| !columns.has(field, row)) {
+        Some(&missing) => Err(Flaw::Form(format!("lacks the field {}", columns.fields()[missing].name()))),
+        None => Ok(()),
+    }
+}
+
+fn read_text(key: &[u8], fields: &[usize], columns: &mut Object) -> Result<(), Flaw> {
+    let text = simdutf8::basic::from_utf8(key).map_err(|_| Flaw::Form("is not UTF-8".into()))?;
+    Ok(columns.with_column(only(fields)?, |column| column.push_datum(Datum::Text(text)))?)
+}
+
+/// Bare text may start like JSON, as a GUID in braces does.
+fn is_object_or_string(part: Part) -> bool {
+    matches!(first_byte(part), Some(b'{' | b'"')) && part.is_one_value()
+}
+
+fn first_byte(json: Part) -> Option<u8> {
+    json.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json.bytes).trim_ascii_start().first().copied()
+}
+
+fn only(fields: &[usize]) -> Result<usize, Flaw> {
+    fields.iter().copied().exactly_one().map_err(|_| Flaw::Form("is not a JSON object".into()))
 }
 
 fn invalid(error: String) -> Rejection {
     Rejection { reason: Reason::InvalidKey, error }
+}
+
+impl From<Fault> for Flaw {
+    fn from(fault: Fault) -> Self {
+        Self::Value(fault)
+    }
 }

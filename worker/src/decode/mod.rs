@@ -1,31 +1,39 @@
-//! Reads JSON messages into Arrow arrays, in one pass that the schema leads.
+//! Reads messages into Arrow arrays, in one pass that the table's schema leads.
 //!
-//! Values go straight into column buffers, and a rejected message is undone by cutting the buffers back. A value
-//! that does not fit its column is consumed whole and held as a fault until its object ends, because a later
-//! field of the same name may replace it.
+//! Values go straight into the buffers of `columns`, and a rejected message is undone by cutting those back. JSON is
+//! pulled from its tokens by the columns. Avro and Protobuf are walked by their writer's schema, which `typed` holds in
+//! one form for all formats, and pushed into the columns.
 
-mod column;
+mod avro;
+mod columns;
 mod decoder;
+mod envelope;
 mod fault;
-mod infer;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod growth;
+mod json;
 mod key;
-mod list;
-mod map;
-mod names;
-mod number;
-mod object;
-mod offsets;
-mod place;
+mod limits;
+mod opener;
+mod part;
+mod protobuf;
+mod reading;
 mod rejection;
-mod scalar;
+mod sample;
 #[cfg(test)]
-mod tests;
-mod timestamp;
-mod tokens;
-mod unknown;
+pub mod tests;
+mod typed;
+mod writers;
 
-pub use decoder::JsonDecoder;
-pub use infer::infer_schema;
+pub use columns::UnknownFields;
+pub use decoder::{Decoder, Event};
+pub use envelope::envelope_fields;
+pub use growth::{gained_names, union};
+pub use json::timestamp::parse_timestamp;
+pub use opener::schema_ids;
+pub use reading::{Deletes, Reading};
 pub use rejection::{Reason, Rejection};
-pub use timestamp::parse_timestamp;
-pub use unknown::UnknownFields;
+pub use sample::{Sample, fields_of_file};
+pub use typed::Schema;
+pub use writers::{SchemaFile, Source, Writer, Writers, compile};

@@ -18,6 +18,21 @@ pub enum Reason {
     NotAnObject,
     /// Objects and arrays are nested beyond the limit.
     TooDeep,
+    TooLarge,
+    /// The table would get more columns than the limit.
+    TooWide,
+    /// The message does not start as the registry's serializers of its format write it.
+    InvalidFrame,
+    /// The registry does not know the id in the frame.
+    UnknownSchema,
+    /// The registry's schema cannot be read.
+    InvalidSchema,
+    InvalidAvro,
+    InvalidProtobuf,
+    /// The message is not one of Debezium's change events.
+    InvalidEnvelope,
+    /// Debezium left out a value that had not changed, and it cannot be taken from the table.
+    UnavailableValue,
     /// A value does not fit its column's type.
     InvalidValue,
     /// A `NOT NULL` column has no value.

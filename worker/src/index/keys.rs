@@ -126,8 +126,9 @@ pub(super) fn position_of(rows: &RecordBatch, columns: [usize; 3], row: usize) -
 pub struct Keys {
     /// One entry for each row, in order.
     pub(super) run: Run,
-    /// Empty where no row is a delete.
+    /// Empty where no row is a delete or a patch.
     changes: Vec<Change>,
+    pub(super) has_patches: bool,
 }
 
 impl Keys {
@@ -137,7 +138,7 @@ impl Keys {
         layout.for_each(rows, 0..rows.num_rows(), |row, hash, facts| {
             run.push(hash, Place { file: 0, row: row as u32 }, facts);
         })?;
-        Ok(Self { run, changes: Vec::new() })
+        Ok(Self { run, changes: Vec::new(), has_patches: false })
     }
 
     /// `sent` holds each row's Kafka timestamp.
@@ -154,6 +155,13 @@ impl Keys {
             false => Change::Upsert,
         };
         self.changes = deletes.iter().enumerate().zip(sent).map(change).collect();
+    }
+
+    /// After any deletes have been marked.
+    pub fn mark_patch(&mut self, row: usize) {
+        self.changes.resize(self.run.len(), Change::Upsert);
+        self.changes[row] = Change::Patch;
+        self.has_patches = true;
     }
 
     pub fn bytes(&self) -> usize {

@@ -63,6 +63,11 @@ impl Index {
         }
         let missing = self.host.clone().block(|| self.choose(need));
         self.sweep()?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let budget = self.budget.clone();
+        let _turn = budget.turn_to_load().await;
         for (origin, store) in [Origin::Rows, Origin::Deletes].into_iter().zip(stores) {
             let adds = missing.iter().filter(|(of, _)| *of == origin).map(|key| self.files.noted[key].add.clone());
             for adds in adds.collect_vec().chunks(FILES_AT_ONCE) {

@@ -14,7 +14,6 @@ mod run;
 mod shard;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -31,6 +30,7 @@ use shard::{SHARDS, Shard};
 
 use crate::budget::Budget;
 use crate::host::Host;
+use crate::room::Claim;
 use crate::strategy::Position;
 use crate::table::{Add, Table};
 
@@ -40,8 +40,9 @@ pub struct Index {
     files: Files,
     /// Under `keys_stay_in_partition`, the numbers of the Kafka partitions whose rows are indexed.
     scope: BTreeSet<i32>,
-    memory_limit: usize,
-    scratch_dir: PathBuf,
+    budget: Budget,
+    /// Where tables share the memory for their indexes.
+    claim: Option<Claim>,
     host: Host,
 }
 
@@ -64,8 +65,8 @@ impl Index {
             shards: (0..SHARDS).map(|_| Shard::default()).collect(),
             files: Files::default(),
             scope: BTreeSet::new(),
-            memory_limit: budget.index,
-            scratch_dir: budget.scratch_dir.clone(),
+            budget: budget.clone(),
+            claim: budget.shared.as_ref().map(|shared| shared.indexes.claim(0)),
             host: host.clone(),
         }
     }
@@ -118,23 +119,26 @@ impl Index {
         let (host, files) = (&self.host, &self.files);
         let filled = self.shards.iter_mut().zip(runs).filter(|(_, run)| run.len() > 0).collect();
         host.block(|| host.map(filled, |(shard, run)| shard.insert(run, files)));
-        self.spill()
+        self.spill()?;
+        let held = self.bytes();
+        self.claim.iter_mut().for_each(|claim| claim.resize(held));
+        Ok(())
     }
 
     /// Moves entries to the scratch folder, the fullest shards first, until a quarter of the memory is free.
     fn spill(&mut self) -> Result<()> {
-        let held = self.bytes();
-        if held <= self.memory_limit {
+        let (held, limit) = (self.bytes(), self.claim.as_ref().map_or(self.budget.index, Claim::allowance));
+        if held <= limit {
             return Ok(());
         }
-        let mut excess = held - self.memory_limit / 4 * 3;
+        let mut excess = held - limit / 4 * 3;
         let by_size = self.shards.iter_mut().filter(|shard| shard.hot_bytes() > 0);
         let by_size = by_size.sorted_by_key(|shard| std::cmp::Reverse(shard.hot_bytes()));
         let chosen = by_size.take_while_inclusive(|shard| {
             excess = excess.saturating_sub(shard.hot_bytes());
             excess > 0
         });
-        let (host, files, folder) = (&self.host, &self.files, &self.scratch_dir);
+        let (host, files, folder) = (&self.host, &self.files, &self.budget.scratch_dir);
         host.block(|| host.try_map(chosen.collect(), |shard| shard.spill(files, folder, false))).map(drop)
     }
 
@@ -144,7 +148,7 @@ impl Index {
         if entries <= self.files.live_rows() / 2 * 3 + SHARDS {
             return Ok(());
         }
-        let (host, files, folder) = (&self.host, &self.files, &self.scratch_dir);
+        let (host, files, folder) = (&self.host, &self.files, &self.budget.scratch_dir);
         host.block(|| host.try_map(self.shards.iter_mut().collect(), |shard| shard.sweep(files, folder))).map(drop)
     }
 }

@@ -40,14 +40,21 @@ pub struct Recipe {
     /// Gives the columns that an update leaves.
     pub base: Donor,
     pub stamp: Stamp,
+    /// The columns that `row` has no value for, each with the row that has.
+    pub fills: Vec<(usize, Donor)>,
 }
 
 #[derive(Default)]
 pub struct Resolution {
     /// For each chunk, the rows that are added as they are.
     pub keep: Vec<BooleanBuffer>,
-    /// What is added instead, where the layout composes.
+    /// Whether `recipes` are added instead.
+    pub composes: bool,
     pub recipes: Vec<Recipe>,
+    /// For each patch that was applied, the row that its key had before.
+    pub patched: BTreeMap<Donor, Donor>,
+    /// The chunk and the row of each patch whose key had none, in order.
+    pub orphans: Vec<(usize, u32)>,
     /// The rows that go from each file.
     pub masks: BTreeMap<FileId, Vec<u32>>,
     /// Whether the files of `masks` go whole.
@@ -65,6 +72,9 @@ struct Decided {
     masked: Vec<Place>,
     remembered: Vec<Remembered>,
     verdict: Verdict,
+    composes: bool,
+    patched: Vec<(Donor, Donor)>,
+    orphans: Vec<(usize, u32)>,
 }
 
 /// One key's records, and the entries that the index has for it.
@@ -80,11 +90,13 @@ impl Index {
     /// The records of a key are applied in the order of the chunks, and then of their rows.
     pub fn resolve(&self, chunks: &[&Keys]) -> Result<Resolution> {
         let work = self.shards.iter().zip(self.by_shard(chunks)).collect();
-        let decided = self.host.try_map(work, |(shard, batch)| self.decide(shard, batch, chunks))?;
+        let composes = self.layout.composes || chunks.iter().any(|keys| keys.has_patches);
+        let decided = self.host.try_map(work, |(shard, batch)| self.decide(shard, batch, chunks, composes))?;
 
-        let mut resolution = Resolution { drops_files: self.layout.has_whole_files(), ..Resolution::default() };
+        let mut resolution =
+            Resolution { composes, drops_files: self.layout.has_whole_files(), ..Resolution::default() };
         let mut keep = chunks.iter().map(|keys| unset_bits(keys.run.len())).collect_vec();
-        for Decided { kept, recipes, masked, remembered, verdict } in decided {
+        for Decided { kept, recipes, masked, remembered, verdict, patched, orphans, .. } in decided {
             for Entry { place, .. } in kept.entries() {
                 keep[place.file as usize].set_bit(place.row as usize, true);
             }
@@ -94,10 +106,13 @@ impl Index {
             }
             resolution.kept.push(kept);
             resolution.recipes.extend(recipes);
+            resolution.patched.extend(patched);
+            resolution.orphans.extend(orphans);
             resolution.remembered.extend(remembered);
             resolution.tally += verdict.tally;
         }
         resolution.keep = keep.iter_mut().map(BooleanBufferBuilder::finish).collect();
+        resolution.orphans.sort_unstable();
         resolution.recipes.sort_unstable_by_key(|recipe| recipe.row);
         Ok(resolution)
     }
@@ -120,10 +135,11 @@ impl Index {
         runs
     }
 
-    fn decide(&self, shard: &Shard, mut batch: Run, chunks: &[&Keys]) -> Result<Decided> {
+    fn decide(&self, shard: &Shard, mut batch: Run, chunks: &[&Keys], composes: bool) -> Result<Decided> {
         batch.sort();
-        let (recipes, masked, remembered, verdict) = Default::default();
-        let mut decided = Decided { kept: self.layout.new_run(), recipes, masked, remembered, verdict };
+        let (recipes, masked, remembered, verdict, patched, orphans) = Default::default();
+        let mut decided =
+            Decided { kept: self.layout.new_run(), recipes, masked, remembered, verdict, composes, patched, orphans };
         decided.kept.reserve(batch.len());
         let (mut found, mut live, mut seen) = (self.layout.new_run(), Vec::new(), Seen::default());
         let (mut done, mut prefetched) = (0, 0);
@@ -174,7 +190,7 @@ impl Index {
     /// Turns the verdict's positions into places, and empties it.
     #[inline]
     fn carry_out(&self, case: &Case, chunks: &[&Keys], decided: &mut Decided) {
-        let Decided { kept, recipes, masked, remembered, verdict } = decided;
+        let Decided { kept, recipes, masked, remembered, verdict, composes, patched, orphans } = decided;
         let (records, found) = (case.records, case.found.entries());
         masked.extend(verdict.removes.drain(..).map(|at| found[at].place));
         let donor = |row| match row {
@@ -183,8 +199,19 @@ impl Index {
         };
         for written in verdict.writes.drain(..) {
             match written.row {
-                Row::Record(at) if !self.layout.composes => kept.copy(&records[at], case.batch),
-                row => recipes.push(Recipe { row: donor(row), base: donor(written.base), stamp: written.stamp }),
+                Row::Record(at) if !*composes => kept.copy(&records[at], case.batch),
+                row => recipes.push(Recipe {
+                    row: donor(row),
+                    base: donor(written.base),
+                    stamp: written.stamp,
+                    fills: Vec::new(),
+                }),
+            }
+        }
+        for (at, before) in verdict.patches.drain(..) {
+            match before {
+                Some(before) => patched.push((donor(Row::Record(at)), donor(before))),
+                None => orphans.push((records[at].place.file as usize, records[at].place.row)),
             }
         }
         for (at, version) in verdict.remembers.drain(..) {

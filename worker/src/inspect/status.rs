@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use super::backlog::{Backlog, patiently};
 use crate::outbox::Tables;
+use crate::pipeline::fields::existing_input;
+use crate::pipeline::implied_key;
 use crate::pipeline::ledger::{Fact, REFRESHED};
 use crate::pipeline::{Context, bounds, explain, open};
 use crate::source::Partition;
@@ -15,7 +17,7 @@ use crate::table::{Table, Version, stats};
 
 const RECENT_ENTRIES: usize = 30;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Status {
     pub pipeline: String,
     pub table: String,
@@ -61,7 +63,35 @@ pub struct Cost {
 }
 
 impl Status {
-    pub async fn of(context: &Context) -> Result<Self> {
+    pub async fn of_each_table(context: &Context) -> Result<Vec<Self>> {
+        if !context.config.is_template() {
+            return Ok(vec![Self::of(context).await?]);
+        }
+        let mut all = Vec::new();
+        for topic in patiently(context.cluster.topics(&context.config.topics)).await?.keys() {
+            match async { Self::of(&context.for_topic(topic)?).await }.await {
+                Ok(status) => all.push(status),
+                Err(error) => {
+                    let (pipeline, would_stop) =
+                        (format!("{}/{topic}", context.config.name), Some(format!("{error:#}")));
+                    all.push(Self {
+                        pipeline,
+                        would_stop,
+                        strategy: context.config.strategy.to_string(),
+                        ..Self::default()
+                    });
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    async fn of(context: &Context) -> Result<Self> {
+        let settled = patiently(implied_key::settle(context, &mut None)).await;
+        let (context, failure) = match &settled {
+            Ok(settled) => (settled.as_ref().unwrap_or(context), None),
+            Err(error) => (context, Some(anyhow::anyhow!("{error:#}"))),
+        };
         let Context { config, ledger, host, .. } = context;
         let tables = Tables::open(&context.table, &context.state).await?;
         let snapshot = tables.main.snapshot();
@@ -88,7 +118,7 @@ impl Status {
             Some(Cost { records, bytes, seconds: pace * records as f64 })
         });
         Ok(Self {
-            pipeline: config.name.clone(),
+            pipeline: config.title(),
             table: config.table.to_string(),
             strategy: config.strategy.to_string(),
             key: config.key().1.to_vec(),
@@ -105,7 +135,7 @@ impl Status {
             lag_seconds: backlog.as_ref().map(|backlog| backlog.lag(host.now_ms()).as_secs()),
             commit_cost: costs.get(costs.len() / 2).copied(),
             refresh_cost,
-            would_stop: would_stop.map(|error| format!("{:#}", explain(context, error))),
+            would_stop: failure.or(would_stop).map(|error| format!("{:#}", explain(context, error))),
         })
     }
 }
@@ -115,7 +145,7 @@ async fn find_stop(context: &Context, tables: &Tables) -> Result<()> {
     if !tables.main.snapshot().exists() {
         return open::check(&context.config, &context.host);
     }
-    open::plan(context, tables, &open::existing_input(context, &tables.main).await?, None).await?;
+    open::plan(context, tables, &existing_input(context, &tables.main).await?, None).await?;
     let partitions = context.ledger.offsets(tables.main.snapshot()).into_keys().collect_vec();
     let firsts = context.cluster.offsets(&partitions, crate::config::Start::Earliest).await?;
     bounds::check_all(context, Table::open(context.table.clone()).await?.snapshot(), &firsts).await

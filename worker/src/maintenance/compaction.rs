@@ -41,6 +41,7 @@ impl Maintenance {
         for (number, files) in (1..).zip(groups) {
             copied_bytes += files.iter().map(|add| add.size).sum::<u64>();
             let copy = async {
+                let _turn = self.context.budget.turn_to_compact().await;
                 let inputs = files.iter().cloned().zip(vector::read(&store, &files).await?).collect_vec();
                 anyhow::Ok(Copied { output: rewrite.run(&inputs).await?, inputs })
             };

@@ -40,6 +40,24 @@ impl Batch {
         }
     }
 
+    /// Gives each truncate a batch of its own, between those of what came before and after it.
+    pub fn into_parts(self) -> Vec<Self> {
+        let empty = || Self { replays: self.replays, ..Self::default() };
+        let (mut parts, mut part) = (Vec::new(), empty());
+        for chunk in self.chunks {
+            if !part.is_empty() && (chunk.truncates || part.truncates()) {
+                parts.push(std::mem::replace(&mut part, empty()));
+            }
+            part.push(chunk);
+        }
+        parts.push(part);
+        parts
+    }
+
+    pub fn truncates(&self) -> bool {
+        self.chunks.first().is_some_and(|chunk| chunk.truncates)
+    }
+
     pub fn chunks(&self) -> &[Prepared] {
         &self.chunks
     }
@@ -101,6 +119,7 @@ impl Batch {
                 (Fact::Gap, last.epoch.map(|epoch| last.to - epoch.until)),
                 (Fact::CaughtUp, caught_up),
                 (Fact::Watermark, watermark),
+                (Fact::Truncated, self.truncates().then_some(last.to)),
             ];
             let changed = facts.into_iter().filter(|&(fact, value)| value != stored(fact));
             txns.extend(changed.filter_map(|(fact, value)| Some((ledger.fact_id(fact, partition), value?))));

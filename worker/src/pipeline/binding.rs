@@ -52,6 +52,11 @@ pub fn strategy_columns(config: &PipelineConfig, fields: &Fields) -> Result<Vec<
     }
 }
 
+/// The fields of the input that fill these columns.
+pub fn of_record(sources: &[Source], columns: &[usize]) -> impl Iterator<Item = usize> {
+    columns.iter().filter_map(|&column| if let Source::Record(field) = sources[column] { Some(field) } else { None })
+}
+
 /// The column that the setting `key` names.
 pub fn column_of(config: &PipelineConfig, key: &str, name: &str, fields: &Fields) -> Result<usize, ConfigError> {
     find(fields, name).ok_or_else(|| {

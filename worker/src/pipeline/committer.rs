@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
@@ -14,16 +14,17 @@ use tracing::{debug, info, warn};
 use super::batch::Batch;
 use super::bounds::{self, Bounds};
 use super::claim::claim;
-use super::compose::compose;
-use super::ledger::{GENERATION, HOLD, Position};
+use super::compose::{compose, follow_patches};
+use super::ledger::{GENERATION, HOLD, Position, REPLAYS};
 use super::plan::Plan;
 use super::prepare::{Prepared, Rows};
 use super::stage::{self, Staged};
+use super::stops::BadRecord;
 use super::{Context, stops};
-use crate::config::Start;
+use crate::config::{OnError, Start};
 use crate::host::millis;
 use crate::index::{Index, Landed, Need, Origin, Resolution};
-use crate::outbox::{Delivery, Tables};
+use crate::outbox::{Delivery, Tables, dead_letters};
 use crate::source::{Partition, Topics, partitions_of};
 use crate::strategy::{self, Tally};
 use crate::table::{Draft, Metadata, Missing, Outcome, Protocol, Snapshot};
@@ -48,6 +49,8 @@ pub struct Report {
     pub positions: BTreeMap<Partition, Position>,
     /// The unread partitions that may be read from their position.
     pub cleared: BTreeMap<Partition, Clearance>,
+    /// If set, the batch has not landed.
+    pub bad_record: Option<BadRecord>,
 }
 
 pub enum Commit {
@@ -97,10 +100,13 @@ impl Committer {
         // Asked after the batch was read, so that records of a topic which was created anew never pass.
         let topics = cluster.topics(&context.config.topics).await?;
         let firsts = cluster.offsets(&job.unread, Start::Earliest).await?;
+        let mut bad_record = None;
         let positions: BTreeMap<_, _> = {
             let mut tables = tables.lock().await;
-            if let Commit::TableChanged = self.commit(&mut tables, job.batch, &job.assigned, &topics).await? {
-                return Ok(None);
+            match self.commit(&mut tables, job.batch, &job.assigned, &topics).await {
+                Ok(Commit::TableChanged) => return Ok(None),
+                Ok(Commit::Landed(_) | Commit::Nothing) => {}
+                Err(error) => bad_record = Some(error.downcast()?),
             }
             tables.publish().await?;
             let position =
@@ -127,10 +133,28 @@ impl Committer {
                 cleared.insert(partition.clone(), Clearance { position, end: *end, tombstone_retention });
             }
         }
-        Ok(Some(Report { topics, positions, cleared }))
+        Ok(Some(Report { topics, positions, cleared, bad_record }))
     }
 
     pub async fn commit(
+        &mut self,
+        tables: &mut Tables,
+        batch: Batch,
+        assigned: &BTreeSet<Partition>,
+        topics: &Topics,
+    ) -> Result<Commit> {
+        let mut total = None;
+        for part in batch.into_parts() {
+            match self.commit_part(tables, part, assigned, topics).await? {
+                Commit::Landed(tally) => *total.get_or_insert_default() += tally,
+                Commit::Nothing => {}
+                Commit::TableChanged => return Ok(Commit::TableChanged),
+            }
+        }
+        Ok(total.map_or(Commit::Nothing, Commit::Landed))
+    }
+
+    async fn commit_part(
         &mut self,
         tables: &mut Tables,
         mut batch: Batch,
@@ -206,15 +230,27 @@ impl Committer {
         let mut resolution = self.resolve(tables, chunks, assigned).await?;
         let mut tally = resolution.tally;
         chunks.iter().for_each(|chunk| tally += chunk.tally);
+        let orphans = stage::orphan_letters(chunks, &resolution.orphans)?;
+        if let (OnError::Fail, Some(letters)) = (plan.on_error, orphans.first())
+            && let Some((letter, error)) = dead_letters::identities(letters).zip(dead_letters::errors(letters)).next()
+        {
+            bail!(BadRecord { partition: letter.partition, offset: letter.offset, error: error.into() });
+        }
 
         let writing = context.metrics.time(Stage::Write);
         let (txns, late) =
             batch.progress(&context.ledger, tables.main.snapshot(), plan.lookback, context.host.now_ms());
         let mut draft = Draft { txns, ..Draft::new(if batch.is_replay() { "REPLAY" } else { "STREAMING UPDATE" }) };
         draft.txns.extend(tables.main.snapshot().txn(HOLD).filter(|hold| *hold > 0).map(|_| (HOLD.into(), 0)));
+        if batch.truncates() {
+            let snapshot = tables.main.snapshot();
+            stops::check_truncate(snapshot, &context.ledger, &chunks[0].span.partition)?;
+            draft.removes.extend(snapshot.files.values().map(|add| add.removal(context.host.now_ms(), true)));
+            draft.txns.insert(REPLAYS.into(), snapshot.txn(REPLAYS).unwrap_or(0) + 1);
+        }
         self.add_rows(chunks, &mut resolution, staged).await?;
         draft.adds.extend(staged.added.files.iter().map(|(add, _)| add.clone()));
-        let letters = staged.dead_letters(tables, chunks).await?;
+        let letters = staged.dead_letters(tables, chunks, &orphans).await?;
         tables.dead_letters.announce(letters, tables.main.snapshot(), &mut draft)?;
         let (mut masked, mut deletes) = (Vec::new(), None);
         if let (Some(index), Some(layout)) = (&self.index, &plan.layout) {
@@ -251,12 +287,12 @@ impl Committer {
 
     async fn add_rows(&self, chunks: &[Prepared], resolution: &mut Resolution, staged: &mut Staged) -> Result<()> {
         let (context, plan) = (&*self.context, &*self.plan);
-        let Some(index) = self.index.as_ref().filter(|_| plan.layout.as_ref().is_some_and(|layout| layout.composes))
-        else {
+        let Some(index) = self.index.as_ref().filter(|_| resolution.composes) else {
             return staged
                 .add_rows(context, plan, &chunks.iter().map(|chunk| &chunk.rows).collect_vec(), &resolution.keep)
                 .await;
         };
+        follow_patches(plan, chunks, resolution);
         let rows: Vec<Rows> = compose(context, plan, index, chunks, &resolution.recipes).await?;
         index.note_composed(resolution, &rows.iter().filter_map(|rows| rows.keys.as_ref()).collect_vec());
         staged.forget_rows_unless_made_of(std::mem::take(&mut resolution.recipes));

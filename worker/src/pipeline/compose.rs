@@ -1,5 +1,6 @@
 //! Puts together the rows that keep old values. Only this reads the rows that a commit replaces.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::Context;
 use super::binding::Source;
 use super::plan::Plan;
 use super::prepare::{Prepared, Rows};
-use crate::index::{Donor, FileId, Index, Recipe, signed};
+use crate::index::{Donor, FileId, Index, Recipe, Resolution, signed};
 use crate::strategy::Stamp;
 use crate::table::Scan;
 
@@ -27,6 +28,20 @@ struct Donors {
     files: BTreeMap<FileId, (Vec<u32>, Vec<Place>)>,
 }
 
+/// Finds for each column that a patch lacks the newest earlier row that has it.
+pub fn follow_patches(plan: &Plan, chunks: &[Prepared], resolution: &mut Resolution) {
+    let lacking = |donor| match donor {
+        Donor::Chunk { chunk, row } => chunks[chunk as usize].patches.get(&row).map_or(&[][..], |(columns, _)| columns),
+        Donor::File { .. } => &[],
+    };
+    for recipe in &mut resolution.recipes {
+        for &column in lacking(recipe.row).iter().filter(|column| !plan.kept.contains(column)) {
+            let mut earlier = std::iter::successors(Some(recipe.row), |donor| resolution.patched.get(donor).copied());
+            recipe.fills.extend(earlier.find(|donor| !lacking(*donor).contains(&column)).map(|donor| (column, donor)));
+        }
+    }
+}
+
 pub async fn compose(
     context: &Context,
     plan: &Plan,
@@ -36,7 +51,8 @@ pub async fn compose(
 ) -> Result<Vec<Rows>> {
     let mut wanted = BTreeMap::<FileId, Vec<u32>>::new();
     for recipe in recipes {
-        for donor in [recipe.row].into_iter().chain((!plan.kept.is_empty()).then_some(recipe.base)) {
+        let fills = recipe.fills.iter().map(|(_, donor)| *donor);
+        for donor in fills.chain([recipe.row]).chain((!plan.kept.is_empty()).then_some(recipe.base)) {
             if let Donor::File { file, row } = donor {
                 wanted.entry(file).or_default().push(row);
             }
@@ -74,6 +90,10 @@ impl Donors {
         let rows = recipes.iter().map(|recipe| self.place(recipe.row)).collect_vec();
         let bases =
             recipes.iter().filter(|_| !plan.kept.is_empty()).map(|recipe| self.place(recipe.base)).collect_vec();
+        let fills = recipes.iter().enumerate();
+        let fills =
+            fills.flat_map(|(row, recipe)| recipe.fills.iter().map(move |&(column, donor)| (column, (row, donor))));
+        let fills = fills.into_group_map();
         let stamps = || recipes.iter().map(|recipe| recipe.stamp);
         let column = |(at, source): (usize, &Source)| -> Result<ArrayRef> {
             Ok(match source {
@@ -88,7 +108,11 @@ impl Donors {
                 }
                 _ => {
                     let values = self.batches.iter().map(|batch| batch.column(at).as_ref()).collect_vec();
-                    interleave(&values, if plan.kept.contains(&at) { &bases } else { &rows })?
+                    let mut places = Cow::from(if plan.kept.contains(&at) { &bases } else { &rows });
+                    for &(row, donor) in fills.get(&at).into_iter().flatten() {
+                        places.to_mut()[row] = self.place(donor);
+                    }
+                    interleave(&values, &places)?
                 }
             })
         };

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
+
 use super::ledger::Ledger;
 use crate::budget::Budget;
 use crate::config::PipelineConfig;
 use crate::host::Host;
+use crate::registry::Registry;
 use crate::source::{Cluster, Topics};
 use crate::table::Store;
 use crate::telemetry::Metrics;
@@ -15,6 +18,7 @@ pub struct Context {
     pub config: PipelineConfig,
     pub ledger: Ledger,
     pub cluster: Arc<dyn Cluster>,
+    pub registry: Option<Arc<Registry>>,
     pub table: Store,
     pub state: Store,
     pub host: Host,
@@ -25,6 +29,19 @@ pub struct Context {
 }
 
 impl Context {
+    /// That of one table of a `{topic}` pipeline.
+    pub fn for_topic(&self, topic: &str) -> Result<Self> {
+        let (config, metrics) = (self.config.for_topic(topic)?, self.metrics.for_topic(topic));
+        Ok(Self {
+            table: self.table.at(&config.table, &metrics)?,
+            state: self.state.at(&config.state_location, &metrics)?,
+            selector: format!("{}/{topic}", self.selector),
+            config,
+            metrics,
+            ..self.clone()
+        })
+    }
+
     /// The topics that are named in the configuration, and are not among `topics`.
     pub fn missing_topics(&self, topics: &Topics) -> Vec<&str> {
         let named = self.config.topics.iter().filter(|item| !item.starts_with('^'));

@@ -2,7 +2,7 @@
 
 use super::committer::Clearance;
 use super::ledger::Position;
-use crate::decode::Rejection;
+use super::prepare::Obstacle;
 use crate::host::millis;
 use crate::source::Chunk;
 
@@ -27,8 +27,8 @@ pub struct Cursor {
 pub enum Halt {
     /// Kafka does not hold the offset `read`.
     Lost,
-    /// The record at `batched` is bad, and `on_error` is `fail`.
-    Failed(Rejection),
+    /// The record at `batched` cannot be passed.
+    Failed(Obstacle),
 }
 
 impl Cursor {

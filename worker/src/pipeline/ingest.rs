@@ -7,14 +7,14 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
-use futures::future::BoxFuture;
+use anyhow::{Context as _, Result};
+use futures::future::{BoxFuture, OptionFuture};
 use futures::stream::FuturesOrdered;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use itertools::Itertools;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, warn};
 
@@ -22,16 +22,19 @@ use super::batch::Batch;
 use super::committer::{Committer, Job, Report};
 use super::cursor::{Cursor, Halt};
 use super::plan::Plan;
-use super::prepare::{Prepared, prepare};
+use super::prepare::{Obstacle, Prepared};
+use super::stops::BadRecord;
 use super::survey::{Survey, watch_ends};
+use super::writers::start_preparing;
 use super::{Context, stops};
 use crate::maintenance::{Background, Maintenance};
 use crate::outbox::Tables;
+use crate::room::{Pressure, Room};
 use crate::source::{GroupOrder, Membership, Offsets, Partition, ReadEvent, ReadOrder, Reader, Topics};
-use crate::telemetry::Stage;
 
 /// How often an idle pipeline looks for new topics and partitions, and for the commits of others.
 const LOOK_INTERVAL: Duration = Duration::from_secs(3);
+const DECODING_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_UNKNOWN_FIELDS: usize = 100;
 
 pub enum End {
@@ -52,7 +55,9 @@ pub struct Ingest<'a> {
     assigned: BTreeSet<Partition>,
     cursors: BTreeMap<Partition, Cursor>,
     last_lease: u64,
-    decoding: FuturesOrdered<BoxFuture<'static, Result<Prepared>>>,
+    decoding: FuturesOrdered<BoxFuture<'static, Result<Vec<Prepared>>>>,
+    /// Records that a commit has found to be bad, in front of which their partitions are to stop.
+    bad_records: BTreeMap<Partition, BadRecord>,
     chunks_at_once: usize,
     batch: Batch,
     /// When the batch is due, or else the next look around.
@@ -99,6 +104,7 @@ impl<'a> Ingest<'a> {
             cursors: BTreeMap::new(),
             last_lease: 0,
             decoding: FuturesOrdered::new(),
+            bad_records: BTreeMap::new(),
             batch: Batch::default(),
             due: Instant::now(),
             wants_look: true,
@@ -124,6 +130,9 @@ impl<'a> Ingest<'a> {
             }
             let wake = if self.batch.is_empty() { next_look } else { next_look.min(self.due) };
             let is_reading = !self.leaving && self.decoding.len() < self.chunks_at_once;
+            let room = self.room().filter(|_| self.committer.is_some() && !self.batch.is_empty()).cloned();
+            let crowded =
+                OptionFuture::from(room.as_ref().map(|room| room.wait_for(|pressure| pressure > Pressure::Low)));
             tokio::select! {
                 biased;
                 () = stop.cancelled(), if !self.leaving => self.leaving = true,
@@ -141,11 +150,22 @@ impl<'a> Ingest<'a> {
                     self.on_assignment();
                 }
                 Ok(()) = self.survey.changed() => self.measure_lag(),
-                Some(prepared) = self.decoding.next(), if !self.is_full() => self.on_prepared(prepared?),
+                Some(prepared) = self.decoding.next(), if !self.is_full() => {
+                    prepared?.into_iter().for_each(|piece| self.on_prepared(piece));
+                }
+                // These chunks wait for the registry, and the next worker will read them again.
+                () = sleep(DECODING_PATIENCE), if self.leaving && !self.decoding.is_empty() && !self.is_full() => {
+                    self.decoding = FuturesOrdered::new();
+                }
+                Some(()) = crowded => {}
                 event = self.reader.events.recv(), if is_reading => self.on_event(event.context("the Kafka reader has ended")?)?,
                 () = sleep_until(wake), if self.committer.is_some() => {}
             }
         }
+    }
+
+    fn room(&self) -> Option<&Arc<Room>> {
+        self.context.budget.shared.as_ref().map(|shared| &shared.batches)
     }
 
     fn is_full(&self) -> bool {
@@ -162,6 +182,7 @@ impl<'a> Ingest<'a> {
         !self.batch.is_empty()
             && (self.is_full()
                 || Instant::now() >= self.due
+                || self.room().is_some_and(|room| room.pressure() > Pressure::Low)
                 || (self.leaving && self.decoding.is_empty())
                 || self.cursors.values().any(|cursor| cursor.halt.is_some())
                 || self.goal.is_some_and(is_at_goal))
@@ -188,26 +209,25 @@ impl<'a> Ingest<'a> {
     }
 
     /// Returns whether the goal has been reached.
-    fn on_report(&mut self, Report { topics, positions, cleared }: Report) -> Result<bool> {
+    fn on_report(&mut self, Report { topics, positions, cleared, bad_record }: Report) -> Result<bool> {
+        self.bad_records.extend(bad_record.map(|record| (record.partition.clone(), record)));
         (self.is_committing_records, self.committing_since_ms) = (false, None);
         let mut landed = Offsets::new();
         for partition in self.cursors.keys().cloned().collect_vec() {
             let offset = positions.get(&partition).map(|position| position.offset);
             let Some(cursor) = self.cursors.get_mut(&partition).filter(|cursor| Some(cursor.sent) == offset) else {
-                info!("the table's offset of {partition} has moved without this worker; going on from there");
+                info!("the table's offset of {partition} is not where this worker left it; going on from there");
                 self.release(&partition);
                 continue;
             };
             if mem::replace(&mut cursor.committed, cursor.sent) != cursor.sent {
                 landed.insert(partition.clone(), cursor.sent);
             }
-            match cursor.halt.as_ref().filter(|_| cursor.has_halted()) {
-                Some(Halt::Failed(rejection)) => bail!(
-                    "the record of {partition} at offset {} is bad, and on_error is fail: {}. To go past it, set on_error = \
-                     \"dead_letter\"",
-                    cursor.committed,
-                    rejection.error
-                ),
+            let has_halted = cursor.has_halted();
+            match cursor.halt.take_if(|_| has_halted) {
+                Some(Halt::Failed(obstacle)) => {
+                    return Err(stops::at_obstacle(&self.context, &partition, cursor.committed, obstacle));
+                }
                 Some(Halt::Lost) => self.release(&partition),
                 None => {}
             }
@@ -289,14 +309,20 @@ impl<'a> Ingest<'a> {
                     return Err(stops::expired_tombstones(&context, &chunk.span.partition));
                 }
                 cursor.advance(&mut chunk);
-                let was_read_before = chunk.span.from < cursor.reread;
-                if chunk.span.to > chunk.span.from {
-                    let (plan, metrics) = (self.plan.clone(), context.metrics.clone());
-                    let work = move || {
-                        let _decoding = metrics.time(Stage::Decode);
-                        prepare(&plan, chunk, was_read_before)
-                    };
-                    self.decoding.push_back(context.host.spawn(work).boxed());
+                let (was_read_before, span) = (chunk.span.from < cursor.reread, chunk.span.from..chunk.span.to);
+                let bad = self.bad_records.get(&chunk.span.partition).filter(|bad| span.contains(&bad.offset));
+                let error = bad.inspect(|bad| chunk.cut_at(bad.offset)).map(|bad| bad.error.clone());
+                let end_at_error = |mut pieces: Vec<Prepared>| {
+                    pieces
+                        .last_mut()
+                        .into_iter()
+                        .zip(error)
+                        .for_each(|(last, error)| _ = last.obstacle.get_or_insert(Obstacle::Bad(error)));
+                    pieces
+                };
+                if !span.is_empty() {
+                    let pieces = start_preparing(&context, &self.plan, chunk, was_read_before);
+                    self.decoding.push_back(pieces.map_ok(end_at_error).boxed());
                 }
             }
             ReadEvent::Lost { partition, lease, truncated_at } => {
@@ -317,8 +343,8 @@ impl<'a> Ingest<'a> {
     fn on_prepared(&mut self, mut chunk: Prepared) {
         let Some(cursor) = self.cursor(&chunk.span.partition, chunk.span.lease) else { return };
         cursor.batched = chunk.span.to;
-        if let Some(rejection) = chunk.failure.take() {
-            (cursor.halt, self.wants_look) = (Some(Halt::Failed(rejection)), true);
+        if let Some(obstacle) = chunk.obstacle.take() {
+            (cursor.halt, self.wants_look) = (Some(Halt::Failed(obstacle)), true);
         }
         for name in mem::take(&mut chunk.unknown_fields.names) {
             if self.unknown_fields.len() < MAX_UNKNOWN_FIELDS && self.unknown_fields.insert(name.clone()) {

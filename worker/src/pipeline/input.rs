@@ -10,6 +10,7 @@ use strum::VariantArray;
 
 use super::columns::KafkaColumn;
 use crate::config::PipelineConfig;
+use crate::decode::envelope_fields;
 use crate::outbox::dead_letters;
 use crate::source::Chunk;
 use crate::transform::Transform;
@@ -18,7 +19,8 @@ use crate::transform::Transform;
 pub struct Input {
     pub message: Fields,
     pub transform: Option<Arc<Transform>>,
-    /// What `transform` calls `source`: the message's fields, the [`KafkaColumn`]s, the key and the headers.
+    /// What `transform` calls `source`: the message's fields, the [`KafkaColumn`]s, the key, the headers, and
+    /// the fields of Debezium's envelope.
     source: SchemaRef,
 }
 
@@ -29,7 +31,8 @@ impl Input {
             Field::new("_kafka_key", DataType::Binary, true),
             Field::new("_kafka_headers", dead_letters::headers_type(), true),
         ]);
-        let source = Arc::new(Schema::new(fields.collect_vec()));
+        let envelope = config.messages.is_debezium().then(|| envelope_fields(&message));
+        let source = Arc::new(Schema::new(fields.chain(envelope.into_iter().flatten()).collect_vec()));
         let transform = config.transform.as_ref().map(|sql| Transform::new(sql, &source, message.len())).transpose();
         let transform = transform.map_err(|error| config.fault("transform", format!("{error:#}")))?;
         for (at, field) in transform.iter().flat_map(|transform| transform.fields.iter().enumerate()) {
@@ -63,16 +66,24 @@ impl Input {
         self.transform.as_ref().map_or(vec![field], |transform| transform.inputs_of(field).iter().copied().collect())
     }
 
-    /// `decoded` holds the message's fields for these `records` of `chunk`. What `transform` does not read is null.
+    /// The positions in `source` of `_op`, `_source` and `_before`, if it has them.
+    pub fn envelope(&self) -> [usize; 3] {
+        [0, 1, 2].map(|at| self.message.len() + KafkaColumn::VARIANTS.len() + 2 + at)
+    }
+
+    /// `decoded` holds the message's fields for these `records` of `chunk`, and `extras` those of the envelope.
+    /// What `transform` does not read is null.
     pub fn source(
         &self,
         transform: &Transform,
         decoded: &[ArrayRef],
+        extras: &[Option<ArrayRef>],
         chunk: &Chunk,
         records: &[usize],
     ) -> Result<RecordBatch> {
         let column = |(at, field): (usize, &FieldRef)| -> Result<ArrayRef> {
-            Ok(match (decoded.get(at), KafkaColumn::named(field.name())) {
+            let extra = at.checked_sub(self.envelope()[0]).and_then(|at| extras.get(at)?.as_ref());
+            Ok(match (decoded.get(at).or(extra), KafkaColumn::named(field.name())) {
                 (Some(values), _) => values.clone(),
                 _ if !transform.reads(at) => new_null_array(field.data_type(), records.len()),
                 (None, Some(column)) => column.values(chunk, records),

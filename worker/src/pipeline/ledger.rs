@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::{PipelineConfig, to_ddl};
+use crate::config::{Messages, PipelineConfig, to_ddl};
 use crate::source::{Epoch, Offsets, Partition, Topics};
 use crate::table::Snapshot;
 
@@ -19,7 +19,8 @@ pub const LOGIC: &str = "lakeweir:logic/";
 pub const HOLD: &str = "lakeweir:hold";
 /// The version of the last refresh.
 pub const REFRESHED: &str = "lakeweir:refreshed";
-/// The number of commits that `replay` has made. It fences two replays from each other.
+/// The number of commits that `replay` has made. It fences two replays from each other, and a
+/// truncate raises it too.
 pub const REPLAYS: &str = "lakeweir:replays";
 
 pub type Txns = BTreeMap<String, i64>;
@@ -42,6 +43,8 @@ pub enum Fact {
     Watermark,
     /// Records before this offset have been read once before.
     Reread,
+    /// Records before this offset have been undone by a truncate.
+    Truncated,
 }
 
 /// Where reading goes on.
@@ -165,7 +168,7 @@ pub fn fingerprint(config: &PipelineConfig) -> i64 {
 
 /// The id of all the settings that shape a row. Workers may differ in them, until a refresh settles on one.
 pub fn logic(config: &PipelineConfig) -> String {
-    let settings = serde_json::json!([
+    let mut settings = serde_json::json!([
         fingerprint(config),
         config.schema.as_ref().map(to_ddl),
         config.transform.as_ref().map(|sql| sql.split_whitespace().join(" ")),
@@ -178,6 +181,12 @@ pub fn logic(config: &PipelineConfig) -> String {
         config.epoch_unit.all.map(|unit| unit.to_string()),
         config.epoch_unit.by_column.iter().map(|(column, unit)| format!("{column} {unit}")).collect_vec(),
     ]);
+    let Messages { format, key_format, key_columns, envelope, decimal_encoding, .. } = &config.messages;
+    let messages = format!("{format} {key_format} {} {envelope} {decimal_encoding}", key_columns.join(","));
+    // A table of plain JSON has an id that these settings have no part in.
+    if let Some(settings) = settings.as_array_mut().filter(|_| messages != "json auto  none none") {
+        settings.push(messages.into());
+    }
     format!("{LOGIC}{:016x}", xxh3_64(settings.to_string().as_bytes()))
 }
 
@@ -192,13 +201,36 @@ mod tests {
         assert_eq!(ledger.offset_id(&partition), "lakeweir/eu/orders/3");
         assert_eq!(ledger.topic_id("orders"), "lakeweir:topic-id/eu/orders");
         assert_eq!(ledger.started_id("^o"), "lakeweir:started/eu/^o");
-        let facts =
-            [Fact::First, Fact::Epoch, Fact::CaughtUp, Fact::Accepted, Fact::Watermark, Fact::Reread, Fact::Gap];
-        for (fact, name) in
-            facts.into_iter().zip(["first", "epoch", "caught-up", "accepted", "watermark", "reread", "gap"])
-        {
+        let facts = [
+            Fact::First,
+            Fact::Epoch,
+            Fact::CaughtUp,
+            Fact::Accepted,
+            Fact::Watermark,
+            Fact::Reread,
+            Fact::Gap,
+            Fact::Truncated,
+        ];
+        for (fact, name) in facts.into_iter().zip([
+            "first",
+            "epoch",
+            "caught-up",
+            "accepted",
+            "watermark",
+            "reread",
+            "gap",
+            "truncated",
+        ]) {
             assert_eq!(ledger.fact_id(fact, &partition), format!("lakeweir:{name}/eu/orders/3"));
         }
+    }
+
+    #[test]
+    fn the_logic_of_a_json_pipeline_keeps_its_id() {
+        let config = pipeline("").unwrap();
+        let stored = format!(r#"[{},null,null,null,"remove",[[],[],[]],null,null,null,null,[]]"#, fingerprint(&config));
+        assert_eq!(logic(&config), format!("lakeweir:logic/{:016x}", xxh3_64(stored.as_bytes())));
+        assert_ne!(logic(&pipeline("key_format: json").unwrap()), logic(&config));
     }
 
     #[test]

@@ -10,12 +10,16 @@ mod compose;
 mod context;
 mod cursor;
 mod data_files;
+pub mod fields;
+pub mod implied_key;
 mod ingest;
 pub mod input;
 pub mod ledger;
 pub mod open;
+mod per_topic;
 pub mod plan;
 pub mod prepare;
+mod reading;
 pub mod reposition;
 mod rows;
 mod sample;
@@ -24,18 +28,21 @@ pub mod shape;
 mod stage;
 pub mod stops;
 mod survey;
+mod unavailable;
+pub mod writers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 pub use context::Context;
+use fields::Growth;
 use ingest::{End, Ingest};
 pub use open::check;
 use plan::Plan;
 pub use stops::{check_state, check_upheaval, explain};
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::config::Start;
 use crate::outbox::Tables;
@@ -48,7 +55,10 @@ const LEAVING_PATIENCE: Duration = Duration::from_secs(3);
 pub async fn run(context: Arc<Context>, until_end: bool, stop: CancellationToken) -> Result<()> {
     let result = async {
         let mut membership = context.cluster.join()?;
-        let result = ingest(&context, &mut membership, until_end, &stop).await;
+        let result = match context.config.is_template() {
+            true => per_topic::run(&context, &mut membership, until_end, &stop).await,
+            false => ingest(&context, &mut membership, until_end, &stop).await,
+        };
         drop(membership.orders);
         let _left_or_not = tokio::time::timeout(LEAVING_PATIENCE, membership.left).await;
         result
@@ -59,7 +69,7 @@ pub async fn run(context: Arc<Context>, until_end: bool, stop: CancellationToken
 }
 
 async fn ingest(
-    context: &Arc<Context>,
+    context: &Context,
     membership: &mut Membership,
     until_end: bool,
     stop: &CancellationToken,
@@ -69,17 +79,21 @@ async fn ingest(
             true => stop.run_until_cancelled(ends(context)).await.transpose()?,
             false => None,
         };
-        let mut id = None;
+        let (mut id, mut growth, mut resolved) = (None, None, None);
+        let Some(context) = stop.run_until_cancelled(with_key(context, until_end, &mut resolved)).await else {
+            return Ok(End::Interrupted);
+        };
+        let Some(context) = &context? else { return Ok(End::Done) };
         loop {
-            let Some(opened) = stop.run_until_cancelled(open(context, until_end, id.as_deref())).await else {
-                return Ok(End::Interrupted);
-            };
+            let opening = open(context, until_end, id.as_deref(), growth.take(), &mut resolved);
+            let Some(opened) = stop.run_until_cancelled(opening).await else { return Ok(End::Interrupted) };
             let Some((plan, tables)) = opened? else { return Ok(End::Done) };
             id = Some(tables.main.snapshot().metadata.id.clone());
             context.metrics.set_state(State::Running);
-            match Ingest::new(context, plan, tables, membership, goal.as_ref())?.run(stop).await? {
-                End::TableChanged => info!("the table's definition or offsets were changed; going on from them"),
-                end => return anyhow::Ok(end),
+            match Ingest::new(context, plan, tables, membership, goal.as_ref())?.run(stop).await {
+                Ok(End::TableChanged) => info!("the table's definition or offsets were changed; going on from them"),
+                Ok(end) => return anyhow::Ok(end),
+                Err(error) => growth = Some(error.downcast()?),
             }
         }
     };
@@ -88,8 +102,31 @@ async fn ingest(
     Ok(())
 }
 
-async fn open(context: &Context, until_end: bool, id: Option<&str>) -> Result<Option<(Plan, Tables)>> {
-    let opened = open::open(context, until_end, id).await?;
+/// None where `until_end` finds no record to take an implied key from.
+async fn with_key(context: &Context, until_end: bool, resolved: &mut Option<Offsets>) -> Result<Option<Arc<Context>>> {
+    loop {
+        match implied_key::settle(context, resolved).await? {
+            None if until_end => {
+                warn!(
+                    "no table was created, and `start` was not stored: there is no `unique_key`, and no record to take one from"
+                );
+                return Ok(None);
+            }
+            None => context.metrics.set_state(State::Waiting),
+            Some(context) => return Ok(Some(context.into())),
+        }
+        tokio::time::sleep(open::SAMPLE_INTERVAL).await;
+    }
+}
+
+async fn open(
+    context: &Context,
+    until_end: bool,
+    id: Option<&str>,
+    growth: Option<Growth>,
+    resolved: &mut Option<Offsets>,
+) -> Result<Option<(Plan, Tables)>> {
+    let opened = open::open(context, until_end, id, growth.as_ref(), resolved).await?;
     // `--until-end` may leave before it has been given a partition, and must not take a truncated one for finished.
     if let Some((_, tables)) = &opened {
         bounds::check_all(context, tables.main.snapshot(), &Offsets::new()).await?;

@@ -2,26 +2,25 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
-use arrow::datatypes::Fields;
+use anyhow::{Context as _, Result};
 use itertools::Itertools;
 use tracing::{info, warn};
 
-use super::binding::{Source, strategy_columns};
-use super::claim::{claim, first_offsets};
-use super::columns::KafkaColumn;
+use super::binding::Source;
+use super::claim::claim;
+use super::fields::{Growth, input};
 use super::input::Input;
 use super::plan::Plan;
-use super::shape::{inferred_schema_key, shape};
-use super::{Context, ledger, sample, stops};
-use crate::config::{PipelineConfig, parse_ddl, to_ddl};
+use super::shape::shape;
+use super::{Context, ledger, stops};
+use crate::config::PipelineConfig;
 use crate::host::Host;
 use crate::outbox::Tables;
 use crate::source::Offsets;
-use crate::table::{Draft, Outcome, Snapshot, Table};
+use crate::table::{Draft, Outcome, Snapshot};
 use crate::telemetry::State;
 
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Finds the faults that show without a connection.
 pub fn check(config: &PipelineConfig, host: &Host) -> Result<()> {
@@ -33,19 +32,27 @@ pub fn check(config: &PipelineConfig, host: &Host) -> Result<()> {
 }
 
 /// None where `until_end` finds neither a schema nor a record. `id` is that of the table which this process has had
-/// open before.
-pub async fn open(context: &Context, until_end: bool, id: Option<&str>) -> Result<Option<(Plan, Tables)>> {
+/// open before, and `resolved` is as in [`claim`].
+pub async fn open(
+    context: &Context,
+    until_end: bool,
+    id: Option<&str>,
+    growth: Option<&Growth>,
+    resolved: &mut Option<Offsets>,
+) -> Result<Option<(Plan, Tables)>> {
     let Context { config, .. } = context;
     context.table.check_conditional_puts().await?;
     context.state.check_conditional_puts().await?;
     let mut tables = Tables::open(&context.table, &context.state).await?;
-    let (mut resolved, mut attempt) = (None, 0);
+    let mut attempt = 0;
     loop {
         if id.is_some_and(|id| id != tables.main.snapshot().metadata.id) {
             return Err(stops::dropped(context));
         }
-        match input(context, &tables.main, &mut resolved).await? {
+        match input(context, &tables.main, resolved).await? {
             Some(input) => {
+                let growth = growth.filter(|growth| growth.starts_from(&input));
+                let input = growth.map_or(Ok(input), |growth| growth.input(context))?;
                 let (plan, draft) = plan(context, &tables, &input, resolved.as_ref()).await?;
                 if draft.is_empty() {
                     warn_of_what_is_ignored(config, &plan, tables.main.snapshot());
@@ -60,7 +67,7 @@ pub async fn open(context: &Context, until_end: bool, id: Option<&str>) -> Resul
                         "the settings that shape rows are new to this table. Its rows stay as they are until {}",
                         stops::refresh_command(context)
                     ),
-                    Outcome::Landed => {}
+                    Outcome::Landed => growth.iter().for_each(|growth| info!("{growth}; they are added")),
                     Outcome::Lost | Outcome::Unknown => tables.main.give_way(attempt).await,
                 }
                 attempt += 1;
@@ -94,54 +101,6 @@ pub async fn plan(
     let plan = Plan::new(config, input, definition, host.random())?;
     draft.txns = claim(context, snapshot, &context.cluster.topics(&config.topics).await?, resolved).await?;
     Ok((plan, draft))
-}
-
-/// The input of a table that exists.
-pub async fn existing_input(context: &Context, table: &Table) -> Result<Input> {
-    ensure!(table.snapshot().exists(), "{} does not exist yet; `lakeweir run` creates it", context.config.table);
-    input(context, table, &mut None).await?.context("there is no `schema`, and no record to infer one from")
-}
-
-async fn input(context: &Context, table: &Table, resolved: &mut Option<Offsets>) -> Result<Option<Input>> {
-    let message = match &context.config.schema {
-        Some(schema) => Some(schema.clone()),
-        None => stored_or_inferred(context, table, resolved).await?,
-    };
-    message.map(|message| Input::new(&context.config, message)).transpose()
-}
-
-async fn stored_or_inferred(
-    context: &Context,
-    table: &Table,
-    resolved: &mut Option<Offsets>,
-) -> Result<Option<Fields>> {
-    if table.snapshot().exists() && context.config.transform.is_none() {
-        let fields = table.definition()?.fields;
-        let added = strategy_columns(&context.config, &fields)?;
-        let is_added =
-            |name: &String| KafkaColumn::named(name).is_some() || added.iter().any(|field| field.name() == name);
-        return Ok(Some(fields.iter().filter(|field| !is_added(field.name())).cloned().collect()));
-    }
-    if let Some(ddl) = table.snapshot().metadata.property(&inferred_schema_key(&context.config)) {
-        let unreadable = |fault| {
-            context.config.fault("schema", format!("is needed, since the table's copy cannot be read: {fault}"))
-        };
-        return Ok(Some(parse_ddl(ddl).map_err(unreadable)?));
-    }
-    let topics = context.cluster.topics(&context.config.topics).await?;
-    let starts = first_offsets(context, table.snapshot(), &topics, resolved.as_ref()).await?;
-    let mut from = context.ledger.offsets_of(table.snapshot(), &topics);
-    from.extend(starts.clone());
-    let fields = sample::infer(context, &from).await?;
-    match &fields {
-        Some(fields) => info!("inferred from the records at hand; to pin it, set schema = {:?}", to_ddl(fields)),
-        None if resolved.is_none() => {
-            info!("waiting for a record in {} to infer the schema from", context.config.topics.join(", "))
-        }
-        None => {}
-    }
-    resolved.get_or_insert(starts);
-    Ok(fields)
 }
 
 fn warn_of_what_is_ignored(config: &PipelineConfig, plan: &Plan, snapshot: &Snapshot) {

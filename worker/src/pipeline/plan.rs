@@ -1,15 +1,16 @@
 //! The configuration, bound to the columns of one table.
 
 use anyhow::{Context as _, Result, bail};
-use arrow::datatypes::{FieldRef, Fields};
+use arrow::datatypes::FieldRef;
 use itertools::Itertools;
 
-use super::binding::{Binding, Source};
+use super::binding::{Binding, Source, of_record};
 use super::columns::KafkaColumn;
 use super::input::Input;
+use super::reading::reading;
 use super::{Context, ledger};
-use crate::config::{EpochUnits, OnDelete, OnError, PipelineConfig, Strategy, UpdateMode};
-use crate::decode::JsonDecoder;
+use crate::config::{OnDelete, OnError, OnTruncate, PipelineConfig, Strategy, UpdateMode};
+use crate::decode::Reading;
 use crate::index::Layout;
 use crate::strategy::Rule;
 use crate::table::{Definition, features, find};
@@ -23,9 +24,8 @@ const CHUNK_BYTES: usize = 2 << 20;
 pub struct Plan {
     pub definition: Definition,
     pub input: Input,
-    /// The message's fields as they are decoded: without a `transform`, each has the type of its column.
-    pub message: Fields,
-    pub epoch_unit: EpochUnits,
+    /// Without a `transform`, each of its fields has the type of its column.
+    pub reading: Reading,
     pub sources: Vec<Source>,
     /// The columns that an update leaves as they are.
     pub kept: Vec<usize>,
@@ -56,6 +56,9 @@ impl Plan {
         if strategy.replaces_rows() && definition.append_only {
             bail!("the table is append-only (delta.appendOnly), so `{strategy}` cannot update it");
         }
+        if config.messages.on_truncate == OnTruncate::Apply && definition.append_only {
+            bail!("the table is append-only (delta.appendOnly), so on_truncate cannot be apply");
+        }
         let binding = Binding::new(config, input, fields)?;
         let event_time = binding.event_time()?;
         let lookback = config.lookback.map(|lookback| u64::try_from(lookback.as_micros()).unwrap_or(u64::MAX));
@@ -67,25 +70,21 @@ impl Plan {
         let is_not_null = |(field, source): (&FieldRef, &Source)| {
             !field.is_nullable() || matches!(source, Source::Record(at) if !input.fields()[*at].is_nullable())
         };
-        let typed = |field: &FieldRef| find(fields, field.name()).map(|column| fields[column].clone());
-        let message = match input.transform {
-            Some(_) => input.message.clone(),
-            None => input.message.iter().filter_map(typed).collect(),
-        };
-        JsonDecoder::new(&message, &config.epoch_unit, 0).context("a column has a type that JSON cannot fill")?;
+        let key = layout.as_ref().map_or(&[][..], |layout| &layout.key);
+        let deletes = strategy.takes_deletes() && config.on_delete != OnDelete::Ignore;
+        let reading = reading(config, input, fields, &of_record(&binding.sources, key).collect_vec(), deletes)?;
         let delete_when = config.delete_when.as_ref().map(|sql| Predicate::new(sql, &definition.rows));
         let uses_vectors = definition.deletion_vectors && config.update_mode != Some(UpdateMode::Rewrite);
         Ok(Self {
             input: input.clone(),
-            message,
-            epoch_unit: config.epoch_unit.clone(),
+            reading,
             partition_by,
             not_null: fields.iter().zip(&binding.sources).positions(is_not_null).collect(),
             required,
             event_time,
             lookback,
             layout: layout.map(|layout| Layout { composes: layout.composes || !kept.is_empty(), ..layout }),
-            deletes: strategy.takes_deletes() && config.on_delete != OnDelete::Ignore,
+            deletes,
             delete_when: delete_when.transpose().map_err(|error| config.fault("delete_when", error))?,
             takes_null_keys: strategy == Strategy::InsertOverwrite,
             constraints: constraints(&definition, &binding.sources, &kept)?,
@@ -105,6 +104,11 @@ impl Plan {
         self.layout.as_ref().map_or(&[], |layout| &layout.key)
     }
 
+    /// Whether a record may take some of its values from its key's row.
+    pub fn takes_patches(&self) -> bool {
+        self.layout.as_ref().is_some_and(|layout| matches!(layout.rule, Rule::Merge { .. } | Rule::Snapshot))
+    }
+
     pub fn fills(&self, column: usize) -> bool {
         self.sources[column] != Source::Nothing
     }
@@ -116,7 +120,8 @@ impl Plan {
     /// How many chunks to decode at once, and the most records in each, so that together they take about one batch.
     pub fn chunking(&self, context: &Context) -> (usize, usize) {
         let at_once = (context.budget.batch / CHUNK_BYTES).clamp(2, 2 * context.host.cores());
-        let fields = features::nested(&self.definition.fields).into_iter().chain(features::nested(&self.message));
+        let fields =
+            features::nested(&self.definition.fields).into_iter().chain(features::nested(&self.reading.fields));
         // A null takes as much room as a number does.
         let row_bytes: usize = fields.map(|field| field.data_type().primitive_width().unwrap_or(4)).sum();
         let records = (context.budget.batch / at_once / row_bytes).clamp(64, CHUNK_RECORDS);

@@ -1,18 +1,23 @@
 //! Turns a chunk of records into rows and dead letters. It needs only the plan, so chunks go to all cores.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use arrow::array::{ArrayRef, RecordBatch};
 use hashbrown::HashMap;
 use itertools::Itertools;
 
 use super::columns::KafkaColumn;
+use super::fields::Growth;
 use super::plan::Plan;
 use super::rows::{Decoded, decode};
 use super::screen::screen;
-use crate::config::OnError;
-use crate::decode::{Rejection, UnknownFields};
+use super::unavailable::without_row;
+use crate::config::{OnError, OnTruncate};
+use crate::decode::{Event, UnknownFields, Writers};
 use crate::index::{Encoder, Keys};
 use crate::outbox::dead_letters;
+use crate::room::Claim;
 use crate::source::{Chunk, Span, timestamps};
 use crate::strategy::{Outcome, Tally};
 use crate::table::{PartitionValues, partition};
@@ -41,32 +46,95 @@ pub struct Prepared {
     /// The outcomes of the records that are not among the rows.
     pub tally: Tally,
     pub unknown_fields: UnknownFields,
-    /// Under `on_error = "fail"`, what is wrong with the record at which the span ends.
-    pub failure: Option<Rejection>,
+    /// By row, the columns that each patch keeps from its key's row, and its place in `patch_letters`.
+    pub patches: BTreeMap<u32, (Vec<usize>, usize)>,
+    /// What each patch becomes if there is no such row.
+    pub patch_letters: Option<RecordBatch>,
+    /// Whether its one record empties the table.
+    pub truncates: bool,
+    /// Why the record at which the span ends cannot be passed.
+    pub obstacle: Option<Obstacle>,
+    /// Where tables share their memory.
+    claim: Option<Claim>,
+}
+
+pub enum Obstacle {
+    /// Under `on_error = "fail"`.
+    Bad(String),
+    /// Under `on_truncate = "fail"`.
+    Truncate,
+    NewFields(Growth),
 }
 
 impl Prepared {
+    /// For dead letters that a truncate has undone, whatever they hold.
+    pub fn stale(plan: &Plan, chunk: Chunk) -> Result<Self> {
+        let nothing = decode(plan, &chunk.successor(), &None)?;
+        let mut stale = piece(plan, chunk, nothing, true, false)?;
+        stale.tally[Outcome::Stale] = std::mem::take(&mut stale.tally[Outcome::Filtered]);
+        Ok(stale)
+    }
+
     pub fn bytes(&self) -> usize {
         let Rows { batch, keys, groups } = &self.rows;
-        let batches = [batch].into_iter().chain(&self.dead_letters).chain(&self.passed);
+        let batches = [batch].into_iter().chain(&self.dead_letters).chain(&self.passed).chain(&self.patch_letters);
         batches.map(RecordBatch::get_array_memory_size).sum::<usize>()
             + keys.as_ref().map_or(0, Keys::bytes)
             + 256 * groups.len()
     }
 }
 
-pub fn prepare(plan: &Plan, mut chunk: Chunk, was_read_before: bool) -> Result<Prepared> {
-    let Decoded { rows, records, deletes, rejected, unknown_fields, .. } = screen(plan, decode(plan, &chunk)?)?;
-    if let (OnError::Fail, Some((record, rejection))) = (plan.on_error, rejected.first()) {
-        chunk.cut_at(chunk.record(*record).offset);
-        return Ok(Prepared { failure: Some(rejection.clone()), ..prepare(plan, chunk, was_read_before)? });
+/// A truncate that is to be applied gets a piece of its own. Only the last piece can have an obstacle.
+pub fn prepare(plan: &Plan, mut chunk: Chunk, writers: &Writers, was_read_before: bool) -> Result<Vec<Prepared>> {
+    let (mut pieces, mut obstacle) = (Vec::new(), None);
+    loop {
+        let mut decoded = screen(plan, decode(plan, &chunk, writers)?)?;
+        if let (OnError::Fail, Some((record, rejection))) = (plan.on_error, decoded.rejected.first()) {
+            chunk.cut_at(chunk.record(*record).offset);
+            obstacle = Some(Obstacle::Bad(rejection.error.clone()));
+            continue;
+        }
+        let end = decoded.end.take().map(|(at, event)| (at, chunk.record(at).offset, event));
+        match end {
+            Some((at, offset, Event::Truncate)) if plan.reading.messages.on_truncate == OnTruncate::Apply => {
+                let head = chunk.take_until(offset + i64::from(at == 0));
+                pieces.push(piece(plan, head, decoded, was_read_before, at == 0)?);
+                continue;
+            }
+            Some((_, offset, event)) => {
+                chunk.cut_at(offset);
+                let record = format!("the record of {} at offset {offset}", chunk.span.partition);
+                obstacle = Some(match event {
+                    Event::NewFields(grown) => {
+                        Obstacle::NewFields(Growth::new(record, &plan.input, &plan.reading.fields, grown))
+                    }
+                    _ => Obstacle::Truncate,
+                });
+            }
+            None => {}
+        }
+        pieces.push(Prepared { obstacle, ..piece(plan, chunk, decoded, was_read_before, false)? });
+        return Ok(pieces);
     }
-    let mut tally = Tally::default();
+}
+
+fn piece(plan: &Plan, mut chunk: Chunk, decoded: Decoded, was_read_before: bool, truncates: bool) -> Result<Prepared> {
+    let Decoded { rows, records, deletes, rejected, gaps, unknown_fields, .. } = decoded;
+    let (mut tally, claim) = (Tally::default(), chunk.claim.take());
     tally[Outcome::DeadLetter] = rejected.len() as u64;
-    tally[Outcome::Filtered] = (chunk.len() - records.len() - rejected.len()) as u64;
+    tally[if truncates { Outcome::Deleted } else { Outcome::Filtered }] =
+        (chunk.len() - records.len() - rejected.len()) as u64;
     let (mut rows, has_deletes) = (Rows::of(plan, rows)?, deletes.count_set_bits() > 0);
     if let (Some(layout), Some(keys), true) = (&plan.layout, &mut rows.keys, has_deletes) {
         keys.mark_deletes(layout, &rows.batch, &deletes, &timestamps(records.iter().map(|&at| chunk.record(at))));
+    }
+    let (mut patches, mut if_orphaned) = (BTreeMap::new(), Vec::new());
+    for (record, columns) in gaps {
+        if let (Ok(row), Some(keys)) = (records.binary_search(&record), &mut rows.keys) {
+            keys.mark_patch(row);
+            if_orphaned.push((record, without_row(plan, &columns)));
+            patches.insert(row as u32, (columns, patches.len()));
+        }
     }
     let event_times = || {
         plan.event_time
@@ -74,7 +142,7 @@ pub fn prepare(plan: &Plan, mut chunk: Chunk, was_read_before: bool) -> Result<P
     };
     let passed =
         || (0..chunk.len()).filter(|at| rejected.binary_search_by_key(at, |(at, _)| *at).is_err()).collect_vec();
-    Ok(Prepared {
+    let mut prepared = Prepared {
         records: chunk.len(),
         oldest_ms: chunk.records().find_map(|record| record.timestamp_ms),
         offsets: has_deletes.then(|| KafkaColumn::Offset.values(&chunk, &records)),
@@ -85,8 +153,15 @@ pub fn prepare(plan: &Plan, mut chunk: Chunk, was_read_before: bool) -> Result<P
         rows,
         tally,
         unknown_fields,
-        failure: None,
-    })
+        patches,
+        patch_letters: (!if_orphaned.is_empty()).then(|| dead_letters::rows(&chunk, &if_orphaned)).transpose()?,
+        truncates,
+        obstacle: None,
+        claim,
+    };
+    let bytes = prepared.bytes();
+    prepared.claim.iter_mut().for_each(|claim| claim.resize(bytes));
+    Ok(prepared)
 }
 
 impl Rows {

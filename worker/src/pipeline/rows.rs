@@ -3,17 +3,23 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray, new_null_array,
+};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{interleave, nullif};
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use super::binding::Source;
+use super::binding::{Source, of_record};
 use super::plan::Plan;
-use crate::decode::{JsonDecoder, Reason, Rejection, UnknownFields};
+use super::unavailable::{self, Gaps};
+use crate::config::Format;
+use crate::decode::{Decoder, Event, Reason, Rejection, UnknownFields, Writers};
+use crate::outbox::dead_letters;
 use crate::source::Chunk;
+use crate::strategy::Rule;
 use crate::table::conform;
 use crate::transform::{Transform, Transformed};
 
@@ -25,80 +31,117 @@ pub struct Decoded {
     pub rejected: Vec<(usize, Rejection)>,
     /// Under a `transform`, the records that leave a `NOT NULL` field of the message null, each with that field.
     pub incomplete: Vec<(usize, usize)>,
+    /// The fields that Debezium has left out.
+    pub gaps: Gaps,
     pub unknown_fields: UnknownFields,
+    /// The record in front of which decoding ended, and what that is.
+    pub end: Option<(usize, Event)>,
 }
 
 /// The records that could be read, and their fields.
 struct Fields {
     columns: Vec<ArrayRef>,
     records: Vec<usize>,
-    tombstones: BooleanBuffer,
+    deletes: BooleanBuffer,
 }
 
-pub fn decode(plan: &Plan, chunk: &Chunk) -> Result<Decoded> {
-    let mut decoder = JsonDecoder::new(&plan.message, &plan.epoch_unit, chunk.len())?;
-    let key_sources = of_record(plan, plan.key()).flat_map(|field| plan.input.sources_of(field));
-    let key_fields = key_sources.filter(|&field| field < plan.message.len()).unique().collect_vec();
-    let (mut records, mut rejected) = (Vec::with_capacity(chunk.len()), Vec::new());
-    let mut tombstones = BooleanBufferBuilder::new(chunk.len());
+pub fn decode(plan: &Plan, chunk: &Chunk, writers: &Writers) -> Result<Decoded> {
+    let (mut rejected, mut incomplete, mut gaps, mut unknown_fields, mut end) = Default::default();
+    let (mut fields, extras) = match plan.reading.messages.format {
+        Format::Raw => (raw(chunk)?, Vec::new()),
+        _ => {
+            let mut decoder = Decoder::new(&plan.reading, writers, chunk.len())?;
+            let (records, deletes) = push_all(&mut decoder, chunk, &mut rejected, &mut end);
+            unknown_fields = decoder.unknown_fields().clone();
+            let (columns, extras) = decoder.finish()?;
+            (Fields { columns, records, deletes }, extras)
+        }
+    };
+    if plan.input.transform.is_some() {
+        incomplete = null_but_required(plan, &fields);
+    }
+    if plan.reading.messages.is_debezium() && plan.layout.as_ref().is_some_and(|layout| layout.rule != Rule::Dedup) {
+        gaps = unavailable::take_out(&mut fields.columns, &fields.records)?;
+    }
+    if let Some(transform) = &plan.input.transform {
+        let source = plan.input.source(transform, &fields.columns, &extras, chunk, &fields.records)?;
+        fields = transformed(plan, transform, &source, &fields, &mut rejected)?;
+    }
+    let rows = as_table(plan, chunk, &fields)?;
+    Ok(Decoded {
+        rows,
+        records: fields.records,
+        deletes: fields.deletes,
+        rejected,
+        incomplete,
+        gaps,
+        unknown_fields,
+        end,
+    })
+}
+
+/// Gives the records that became rows, and which of those are deletes.
+fn push_all(
+    decoder: &mut Decoder,
+    chunk: &Chunk,
+    rejected: &mut Vec<(usize, Rejection)>,
+    end: &mut Option<(usize, Event)>,
+) -> (Vec<usize>, BooleanBuffer) {
+    let (mut records, mut deletes) = (Vec::with_capacity(chunk.len()), BooleanBufferBuilder::new(chunk.len()));
     for (at, record) in chunk.records().enumerate() {
-        let pushed = match record.value {
-            Some(value) => decoder.push_value(value),
-            None if !plan.deletes => continue,
-            None if key_fields.is_empty() => decoder.push_value(b"{}"),
-            None => decoder.push_key(record.key, &key_fields),
-        };
-        match pushed {
-            Ok(()) => {
+        match decoder.push(record.key, record.value) {
+            Ok(event @ (Event::Upsert | Event::Delete)) => {
                 records.push(at);
-                tombstones.append(record.value.is_none());
+                deletes.append(matches!(event, Event::Delete));
+            }
+            Ok(Event::Filtered) => {}
+            Ok(event) => {
+                *end = Some((at, event));
+                break;
             }
             Err(rejection) => rejected.push((at, rejection)),
         }
     }
-    let (unknown_fields, mut incomplete) = (decoder.unknown_fields().clone(), Vec::new());
-    let mut fields = Fields { columns: decoder.finish()?, records, tombstones: tombstones.finish() };
-    if let Some(transform) = &plan.input.transform {
-        for (field, values) in fields.columns.iter().enumerate().filter(|(at, _)| !plan.message[*at].is_nullable()) {
-            incomplete.extend(
-                fields
-                    .records
-                    .iter()
-                    .enumerate()
-                    .filter(|(row, _)| values.is_null(*row))
-                    .map(|(_, &record)| (record, field)),
-            );
-        }
-        fields = transformed(plan, transform, chunk, &fields, &mut rejected)?;
-    }
-    let rows = as_table(plan, chunk, &fields)?;
-    Ok(Decoded { rows, records: fields.records, deletes: fields.tombstones, rejected, incomplete, unknown_fields })
+    (records, deletes.finish())
 }
 
-/// The fields of the input that fill these columns.
-fn of_record(plan: &Plan, columns: &[usize]) -> impl Iterator<Item = usize> {
-    columns
-        .iter()
-        .filter_map(|&column| if let Source::Record(field) = plan.sources[column] { Some(field) } else { None })
+fn raw(chunk: &Chunk) -> Result<Fields> {
+    let records = (0..chunk.len()).collect_vec();
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(chunk.records().map(|record| record.key).collect::<BinaryArray>()),
+        Arc::new(chunk.records().map(|record| record.value).collect::<BinaryArray>()),
+        dead_letters::headers(chunk, &records)?,
+    ];
+    Ok(Fields { columns, deletes: BooleanBuffer::new_unset(records.len()), records })
 }
 
-/// A tombstone gets only its key and, where that comes from Kafka alone, its version.
+fn null_but_required(plan: &Plan, fields: &Fields) -> Vec<(usize, usize)> {
+    let required = plan.reading.fields.iter().positions(|field| !field.is_nullable());
+    let cells = required.cartesian_product(fields.records.iter().enumerate());
+    cells
+        .filter(|&(field, (row, _))| fields.columns[field].is_null(row))
+        .map(|(field, (_, &record))| (record, field))
+        .collect()
+}
+
+/// A delete gets only its key and, where that does not come from the row, its version.
 fn transformed(
     plan: &Plan,
     transform: &Transform,
-    chunk: &Chunk,
+    source: &RecordBatch,
     fields: &Fields,
     rejected: &mut Vec<(usize, Rejection)>,
 ) -> Result<Fields> {
-    let source = plan.input.source(transform, &fields.columns, chunk, &fields.records)?;
-    let mut all = transform.apply(&source, (!&fields.tombstones).set_indices().collect())?;
-    if fields.tombstones.count_set_bits() > 0 {
-        let is_from_kafka =
-            |&field: &usize| transform.inputs_of(field).first().is_some_and(|&first| first >= plan.message.len());
-        let versions =
-            of_record(plan, plan.layout.as_ref().map_or(&[], |layout| &layout.version)).filter(is_from_kafka);
-        let wanted = of_record(plan, plan.key()).chain(versions).collect_vec();
-        all = in_order(all, transform.project(&source, fields.tombstones.set_indices().collect(), &wanted)?)?;
+    let mut all = transform.apply(source, (!&fields.deletes).set_indices().collect())?;
+    if fields.deletes.count_set_bits() > 0 {
+        let [.., before] = plan.input.envelope();
+        let is_known = |&field: &usize| {
+            let inputs = transform.inputs_of(field);
+            inputs.first().is_some_and(|&first| first >= plan.reading.fields.len()) && !inputs.contains(&before)
+        };
+        let versions = of_record(&plan.sources, plan.layout.as_ref().map_or(&[], |layout| &layout.version));
+        let wanted = of_record(&plan.sources, plan.key()).chain(versions.filter(is_known)).collect_vec();
+        all = in_order(all, transform.project(source, fields.deletes.set_indices().collect(), &wanted)?)?;
     }
     rejected.extend(all.failures.into_iter().map(|(row, cause)| {
         let error = format!("transform fails on this record, in {cause}; correct it, then run `lakeweir replay`");
@@ -107,7 +150,7 @@ fn transformed(
     Ok(Fields {
         columns: all.columns,
         records: all.rows.iter().map(|&row| fields.records[row]).collect(),
-        tombstones: all.rows.iter().map(|&row| fields.tombstones.value(row)).collect(),
+        deletes: all.rows.iter().map(|&row| fields.deletes.value(row)).collect(),
     })
 }
 

@@ -1,21 +1,101 @@
-//! Infers a schema from the records at hand.
+//! Reads the records at hand, to learn a topic's fields or its key.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, bail};
 use arrow::datatypes::Fields;
 use itertools::Itertools;
+use tracing::info;
 
-use super::Context;
-use crate::config::Start;
-use crate::decode::infer_schema;
-use crate::source::{Offsets, ReadEvent, ReadOrder};
+use super::claim::first_offsets;
+use super::{Context, writers};
+use crate::config::{Start, to_ddl};
+use crate::decode::{Sample, fields_of_file, union};
+use crate::source::{Chunk, Offsets, ReadEvent, ReadOrder};
+use crate::table::Snapshot;
 
 const SAMPLE_RECORDS: usize = 10_000;
 const SAMPLE_BYTES: usize = 16 << 20;
 
-/// Reads each partition from `starts`, or from further back where little follows. None while there is no value.
-pub async fn infer(context: &Context, starts: &Offsets) -> Result<Option<Fields>> {
+/// None while no record has a row. `resolved` is as in [`super::claim`].
+pub async fn infer(context: &Context, snapshot: &Snapshot, resolved: &mut Option<Offsets>) -> Result<Option<Fields>> {
+    let (config, _turn) = (&context.config, context.budget.turn_to_load().await);
+    let chunks = at_hand(context, snapshot, resolved).await?;
+    let (writers, mut latest) = (writers::fetch(context, &chunks).await?, Vec::new());
+    let framed = chunks
+        .iter()
+        .filter(|chunk| chunk.records().any(|record| record.value.is_some_and(|value| value.starts_with(&[0]))));
+    for (registry, topic) in context
+        .registry
+        .iter()
+        .cartesian_product(framed.map(|chunk| &*chunk.span.partition.topic).dedup().collect_vec())
+    {
+        latest.extend(registry.latest(topic, &context.metrics).await?);
+    }
+    let (fields, of_keys) = context.host.block(|| {
+        let sample = Sample::new(&config.messages, &writers, pairs(&chunks));
+        (
+            sample.fields(&latest.iter().map(AsRef::as_ref).collect_vec()),
+            sample.key_columns(&config.messages.key_columns),
+        )
+    });
+    let of_file = config.messages.schema_file.as_ref().and_then(|file| fields_of_file(file, &config.messages).ok());
+    let fields = match fields {
+        Ok(fields) if fields.is_empty() && (config.messages.is_debezium() || pairs(&chunks).is_empty()) => {
+            return Ok(None);
+        }
+        Ok(fields) if fields.is_empty() => {
+            bail!(config.fault("schema", "is needed, since no record at hand is an object with a field"))
+        }
+        Ok(fields) => union(
+            &of_keys.iter().filter(|key| crate::table::find(&fields, key.name()).is_none()).cloned().collect(),
+            &of_file.unwrap_or(fields),
+        ),
+        Err(rejection) => {
+            bail!(config.fault("schema", format!("is needed, since no record at hand shows one: {}", rejection.error)))
+        }
+    };
+    info!("inferred from the records at hand; to pin it, set schema = {:?}", to_ddl(&fields));
+    Ok(Some(fields))
+}
+
+/// See [`Sample::key_names`].
+pub async fn key_names(
+    context: &Context,
+    snapshot: &Snapshot,
+    resolved: &mut Option<Offsets>,
+) -> Result<Option<Vec<String>>> {
+    let _turn = context.budget.turn_to_load().await;
+    let chunks = at_hand(context, snapshot, resolved).await?;
+    let writers = writers::fetch(context, &chunks).await?;
+    let sample = Sample::new(&context.config.messages, &writers, pairs(&chunks));
+    sample.key_names().map_err(|fault| {
+        context
+            .config
+            .fault("unique_key", format!("is needed, since no record at hand shows one: {}", fault.error))
+            .into()
+    })
+}
+
+fn pairs(chunks: &[Chunk]) -> Vec<(Option<&[u8]>, &[u8])> {
+    chunks.iter().flat_map(Chunk::records).filter_map(|record| Some((record.key, record.value?))).collect()
+}
+
+async fn at_hand(context: &Context, snapshot: &Snapshot, resolved: &mut Option<Offsets>) -> Result<Vec<Chunk>> {
+    let topics = context.cluster.topics(&context.config.topics).await?;
+    let starts = first_offsets(context, snapshot, &topics, resolved.as_ref()).await?;
+    let mut from = context.ledger.offsets_of(snapshot, &topics);
+    from.extend(starts.clone());
+    let chunks = read(context, &from).await?;
+    if resolved.is_none() && pairs(&chunks).is_empty() {
+        info!("waiting for a record in {} to infer the schema from", context.config.topics.join(", "))
+    }
+    resolved.get_or_insert(starts);
+    Ok(chunks)
+}
+
+/// Reads each partition from `starts`, or from further back where little follows.
+async fn read(context: &Context, starts: &Offsets) -> Result<Vec<Chunk>> {
     let partitions = starts.keys().cloned().collect_vec();
     let firsts = context.cluster.offsets(&partitions, Start::Earliest).await?;
     let ends = context.cluster.offsets(&partitions, Start::Latest).await?;
@@ -35,7 +115,9 @@ pub async fn infer(context: &Context, starts: &Offsets) -> Result<Option<Fields>
         match reader.events.recv().await.context("the Kafka reader has ended")? {
             ReadEvent::Failed(error) => return Err(error),
             ReadEvent::Lost { partition, .. } => drop(wanted.remove(&partition)),
-            ReadEvent::Chunk(chunk) => {
+            ReadEvent::Chunk(mut chunk) => {
+                // Reading waits while the room is full, so a sample that filled it would never end.
+                chunk.claim = None;
                 let partition = chunk.span.partition.clone();
                 let Some((end, values)) = wanted.get_mut(&partition) else { continue };
                 *values = values.saturating_sub(chunk.records().filter(|record| record.value.is_some()).count());
@@ -49,10 +131,5 @@ pub async fn infer(context: &Context, starts: &Offsets) -> Result<Option<Fields>
         }
     }
     chunks.sort_by(|a, b| a.span.partition.cmp(&b.span.partition));
-    let values = chunks.iter().flat_map(|chunk| chunk.records()).filter_map(|record| record.value).collect_vec();
-    let fields = context.host.block(|| infer_schema(values.iter().copied()));
-    if fields.is_empty() && !values.is_empty() {
-        bail!(context.config.fault("schema", "is needed, since no record at hand is a JSON object with a field"));
-    }
-    Ok(Some(fields).filter(|fields| !fields.is_empty()))
+    Ok(chunks)
 }

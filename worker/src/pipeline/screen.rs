@@ -10,10 +10,22 @@ use itertools::Itertools;
 
 use super::plan::Plan;
 use super::rows::Decoded;
+use super::unavailable::{Gaps, kept_columns};
 use crate::decode::{Reason, Rejection};
 
+/// In the result, `gaps` holds the columns that each patch keeps from its key's row.
 pub fn screen(plan: &Plan, mut decoded: Decoded) -> Result<Decoded> {
-    let mut faults = BTreeMap::new();
+    let (mut faults, mut gaps) = (BTreeMap::new(), Gaps::new());
+    for (record, fields) in std::mem::take(&mut decoded.gaps) {
+        match (kept_columns(plan, &fields), decoded.records.binary_search(&record)) {
+            (Ok(columns), _) => gaps.extend((!columns.is_empty()).then_some((record, columns))),
+            (Err(rejection), Ok(row)) => drop(faults.insert(row, rejection)),
+            (Err(_), Err(_)) if decoded.rejected.iter().any(|(other, _)| *other == record) => {}
+            (Err(rejection), Err(_)) => decoded.rejected.push((record, rejection)),
+        }
+    }
+    let is_kept =
+        |row: usize, column: &usize| gaps.get(&decoded.records[row]).is_some_and(|kept| kept.contains(column));
     let mut reject = |row, reason, error: &dyn Fn() -> String| {
         faults.entry(row).or_insert_with(|| Rejection { reason, error: error() });
     };
@@ -41,7 +53,7 @@ pub fn screen(plan: &Plan, mut decoded: Decoded) -> Result<Decoded> {
     let lacks = |name: &str, role: &str| format!("column {name} {role}, and is null or missing; send a value");
     for (record, field) in &decoded.incomplete {
         if let Some(row) = decoded.records.binary_search(record).ok().filter(|&row| upserts.value(row)) {
-            reject(row, Reason::NullValue, &|| lacks(plan.message[*field].name(), "is NOT NULL"));
+            reject(row, Reason::NullValue, &|| lacks(plan.reading.fields[*field].name(), "is NOT NULL"));
         }
     }
     let rules = [
@@ -51,12 +63,15 @@ pub fn screen(plan: &Plan, mut decoded: Decoded) -> Result<Decoded> {
     for (columns, reason, role) in rules {
         for &column in columns {
             for row in nulls(column).map(|nulls| &nulls & &upserts).iter().flat_map(BooleanBuffer::set_indices) {
-                reject(row, reason, &|| lacks(plan.name_of(column), role));
+                if !is_kept(row, &column) {
+                    reject(row, reason, &|| lacks(plan.name_of(column), role));
+                }
             }
         }
     }
     for (name, constraint) in &plan.constraints {
-        for row in (&!&constraint.test(rows)?.holds & &upserts).set_indices() {
+        let is_new = |&row: &usize| !constraint.columns().iter().any(|column| is_kept(row, column));
+        for row in (&!&constraint.test(rows)?.holds & &upserts).set_indices().filter(is_new) {
             reject(row, Reason::Constraint, &|| {
                 format!("the row breaks the table's constraint {name}; correct the record")
             });
@@ -71,5 +86,5 @@ pub fn screen(plan: &Plan, mut decoded: Decoded) -> Result<Decoded> {
         decoded.records = stays.values().set_indices().map(|row| decoded.records[row]).collect();
     }
     decoded.rejected.sort_by_key(|(record, _)| *record);
-    Ok(decoded)
+    Ok(Decoded { gaps, ..decoded })
 }

@@ -9,8 +9,9 @@ use strum::VariantArray;
 
 use super::binding::{column_of, strategy_columns};
 use super::columns::KafkaColumn;
+use super::implied_key;
 use super::input::Input;
-use crate::config::{PipelineConfig, UpdateMode, to_ddl, type_to_ddl};
+use crate::config::{OnSchemaChange, PipelineConfig, UpdateMode, to_ddl, type_to_ddl};
 use crate::host::Host;
 use crate::table::features::{DELETION_VECTORS, TIMESTAMP_NTZ, has_timestamp_ntz};
 use crate::table::{
@@ -26,8 +27,9 @@ pub fn inferred_schema_key(config: &PipelineConfig) -> String {
     format!("lakeweir.schema.{}", config.topics.iter().sorted().join(","))
 }
 
-fn note_inferred_schema(config: &PipelineConfig, input: &Input, metadata: &mut Metadata) {
-    if config.schema.is_none() && input.transform.is_some() {
+fn note_what_records_showed(config: &PipelineConfig, input: &Input, metadata: &mut Metadata) {
+    implied_key::note(config, metadata);
+    if config.schema.as_ref() != Some(&input.message) && input.transform.is_some() {
         metadata.set(&inferred_schema_key(config), &to_ddl(&input.message));
     }
 }
@@ -51,7 +53,7 @@ pub fn reshape(
     let Metadata { schema_string, partition_columns, .. } = fresh;
     let mut metadata = Metadata { schema_string, partition_columns, ..snapshot.metadata.clone() };
     config.table_properties.iter().for_each(|(key, value)| metadata.set(key, value));
-    note_inferred_schema(config, input, &mut metadata);
+    note_what_records_showed(config, input, &mut metadata);
     let mut protocol = snapshot.protocol.clone();
     if has_timestamp_ntz(&fields) {
         protocol.add(TIMESTAMP_NTZ);
@@ -61,7 +63,7 @@ pub fn reshape(
 
 fn create(config: &PipelineConfig, input: &Input, host: &Host) -> Result<(Draft, Definition)> {
     let (mut metadata, fields) = columns(config, input, config.table_properties.clone(), host)?;
-    note_inferred_schema(config, input, &mut metadata);
+    note_what_records_showed(config, input, &mut metadata);
     if config.strategy.replaces_rows() {
         let vectors = (config.update_mode != Some(UpdateMode::Rewrite)).then_some((ENABLE_VECTORS, "true"));
         for (key, value) in MERGE_RETENTION.into_iter().chain(vectors) {
@@ -120,13 +122,18 @@ fn alter(config: &PipelineConfig, input: &Input, snapshot: &Snapshot) -> Result<
             format!("`{name}` is {wanted}, but {stored} in the table; to change a type, run `lakeweir refresh`");
         bail!(config.fault(input.setting(), message));
     }
-    if has_timestamp_ntz(&fields) && !has_timestamp_ntz(&before.fields) && !snapshot.protocol.has(TIMESTAMP_NTZ) {
+    let mut protocol = snapshot.protocol.clone();
+    if has_timestamp_ntz(&fields) && !has_timestamp_ntz(&before.fields) && !protocol.has(TIMESTAMP_NTZ) {
         let message = format!("TIMESTAMP_NTZ needs the table feature {TIMESTAMP_NTZ}; add it, or use TIMESTAMP");
-        bail!(config.fault(input.setting(), message));
+        ensure!(
+            config.messages.on_schema_change == OnSchemaChange::AppendNewColumns,
+            config.fault(input.setting(), message)
+        );
+        protocol.add(TIMESTAMP_NTZ);
     }
     let operation = if metadata == snapshot.metadata { "SET TBLPROPERTIES" } else { "ADD COLUMNS" };
-    note_inferred_schema(config, input, &mut metadata);
-    change(config, snapshot, operation, snapshot.protocol.clone(), metadata)
+    note_what_records_showed(config, input, &mut metadata);
+    change(config, snapshot, operation, protocol, metadata)
 }
 
 fn change(

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::take_record_batch;
 use arrow::datatypes::Int64Type;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -16,6 +17,7 @@ use super::plan::Plan;
 use super::prepare::{Prepared, Rows};
 use crate::config::UpdateMode;
 use crate::index::{Encoder, FileId, Index, Layout, Recipe, Remembered, Resolution};
+use crate::outbox::dead_letters::Identity;
 use crate::outbox::deletes::{self, Delete};
 use crate::outbox::{Delivery, Tables, dead_letters};
 use crate::table::vector::VectorWriter;
@@ -112,12 +114,20 @@ impl Staged {
     }
 
     /// Of records that were read before, those that are letters already are not added, and are withdrawn if they pass.
-    pub async fn dead_letters(&mut self, tables: &mut Tables, chunks: &[Prepared]) -> Result<Delivery> {
-        let letters = chunks.iter().filter_map(|chunk| chunk.dead_letters.clone()).collect_vec();
+    pub async fn dead_letters(
+        &mut self,
+        tables: &mut Tables,
+        chunks: &[Prepared],
+        orphans: &[RecordBatch],
+    ) -> Result<Delivery> {
+        let letters =
+            chunks.iter().filter_map(|chunk| chunk.dead_letters.clone()).chain(orphans.to_vec()).collect_vec();
         let passed = chunks.iter().filter_map(|chunk| chunk.passed.clone()).collect_vec();
         let side = &mut tables.dead_letters;
         if passed.is_empty() {
             return Ok(match &self.dead_letters {
+                // The next attempt may find other orphans.
+                _ if !orphans.is_empty() => Delivery::of(side.stage(&letters).await?),
                 Some(delivery) => delivery.clone(),
                 None => self.dead_letters.insert(Delivery::of(side.stage(&letters).await?)).clone(),
             });
@@ -125,12 +135,24 @@ impl Staged {
         side.publish(&tables.main).await?;
         let read: HashSet<_> = letters.iter().chain(&passed).flat_map(dead_letters::identities).collect();
         let known = dead_letters::known(&side.table, |letter| read.contains(letter)).await?;
-        let select = |batches: &[RecordBatch], is_known| -> Result<Vec<_>> {
-            batches.iter().map(|batch| dead_letters::select(batch, |one| known.contains(one) == is_known)).collect()
+        let orphaned: HashSet<_> = orphans.iter().flat_map(dead_letters::identities).collect();
+        let select = |batches: &[RecordBatch], is_wanted: &dyn Fn(&Identity) -> bool| -> Result<Vec<_>> {
+            batches.iter().map(|batch| dead_letters::select(batch, is_wanted)).collect()
         };
-        let (new, mended) = (select(&letters, false)?, select(&passed, true)?);
+        let new = select(&letters, &|one| !known.contains(one))?;
+        let mended = select(&passed, &|one| known.contains(one) && !orphaned.contains(one))?;
         Ok(Delivery { withdraws: side.stage(&mended).await?, ..Delivery::of(side.stage(&new).await?) })
     }
+}
+
+/// The dead letters of the patches that have found no row, in order.
+pub fn orphan_letters(chunks: &[Prepared], orphans: &[(usize, u32)]) -> Result<Vec<RecordBatch>> {
+    let of_chunk = |orphans: &[(usize, u32)]| {
+        let chunk = &chunks[orphans[0].0];
+        let places = UInt32Array::from_iter_values(orphans.iter().map(|(_, row)| chunk.patches[row].1 as u32));
+        Ok(take_record_batch(chunk.patch_letters.as_ref().context("a patch has no letter")?, &places)?)
+    };
+    orphans.chunk_by(|a, b| a.0 == b.0).map(of_chunk).collect()
 }
 
 /// The rows for the table of remembered deletes, in the order of `remembered`.

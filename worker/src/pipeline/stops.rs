@@ -6,10 +6,47 @@ use anyhow::{Error, Result, anyhow, bail};
 use itertools::Itertools;
 
 use super::Context;
-use super::ledger::{self, SETTINGS};
+use super::ledger::{self, Ledger, SETTINGS};
+use super::prepare::Obstacle;
 use crate::outbox::{StateFault, Tables};
 use crate::source::{Offsets, Partition, Topics};
-use crate::table::{Overwritten, Table, Upheaval};
+use crate::table::{Overwritten, Snapshot, Table, Upheaval};
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the record of {partition} at offset {offset} is bad, and on_error is fail: {error}. To go past it, set on_error = \
+     \"dead_letter\""
+)]
+pub struct BadRecord {
+    pub partition: Partition,
+    pub offset: i64,
+    pub error: String,
+}
+
+/// The error is a [`Growth`](super::fields::Growth) where the table is to get new columns.
+pub fn at_obstacle(context: &Context, partition: &Partition, offset: i64, obstacle: Obstacle) -> Error {
+    match obstacle {
+        Obstacle::Bad(error) => BadRecord { partition: partition.clone(), offset, error }.into(),
+        Obstacle::NewFields(growth) => growth.allowed(context).map_or_else(|stop| stop, Error::from),
+        Obstacle::Truncate => anyhow!(
+            "the record of {partition} at offset {offset} truncates the source's table. Set on_truncate = \"apply\" to empty \
+             this one too, or \"ignore\" to keep its rows"
+        ),
+    }
+}
+
+pub fn check_truncate(snapshot: &Snapshot, ledger: &Ledger, partition: &Partition) -> Result<()> {
+    let is_other =
+        |(of, other, _): &(Ledger, Partition, i64)| of.cluster != ledger.cluster || other.topic != partition.topic;
+    match ledger::all_offsets(snapshot).into_iter().find(is_other) {
+        None => Ok(()),
+        Some((_, other, _)) => bail!(
+            "a truncate in {partition} would also remove the rows of {}. Delete its topic's rows with another engine, and set \
+             on_truncate = \"ignore\"",
+            other.topic
+        ),
+    }
+}
 
 fn command(context: &Context, flags: &str) -> String {
     format!("`lakeweir offsets {} {flags}`", context.selector)

@@ -17,10 +17,11 @@ use super::Progress;
 use super::coverage::{Stretch, origin_columns};
 use super::rebuild::Rebuild;
 use super::selection::{Selection, sql_for};
-use crate::config::Strategy;
+use crate::config::{OnSchemaChange, Strategy};
 use crate::index::Encoder;
 use crate::outbox::Tables;
 use crate::pipeline::columns::KafkaColumn;
+use crate::pipeline::fields::existing_input;
 use crate::pipeline::{Context, open};
 use crate::table::{Add, PartitionValues, Snapshot, Store, read_files, stats};
 
@@ -63,13 +64,16 @@ struct Balance {
 /// Rebuilds the table in the scratch folder, up to its own offsets, and changes nothing.
 pub async fn find_drift(context: &Context, progress: Progress<'_>) -> Result<Drift> {
     let tables = Tables::open(&context.table, &context.state).await?;
-    let (snapshot, input) = (tables.main.snapshot(), open::existing_input(context, &tables.main).await?);
+    let (snapshot, input) = (tables.main.snapshot(), existing_input(context, &tables.main).await?);
     let (_, draft) = open::plan(context, &tables, &input, None).await?;
     std::fs::create_dir_all(&context.budget.scratch_dir)?;
     let scratch = tempfile::Builder::new().prefix("lakeweir-drift-").tempdir_in(&context.budget.scratch_dir)?;
     let url = url::Url::from_file_path(scratch.path()).map_err(|()| anyhow!("scratch_dir is not an absolute path"))?;
     let folder = Store::open(&url, &BTreeMap::new(), &context.host, &context.metrics)?;
-    let mut rebuild = Rebuild::start(context, &folder, &input, draft.shape_after(snapshot)).await?;
+    // Only the columns that the table has can be compared.
+    let mut ignoring = context.clone();
+    ignoring.config.messages.on_schema_change = OnSchemaChange::Ignore;
+    let mut rebuild = Rebuild::start(&ignoring, &folder, &input, draft.shape_after(snapshot)).await?;
     rebuild.advance(&Stretch::of(context, snapshot).await?, progress).await?;
     compare(context, &tables, &rebuild, &Selection::new(None, &rebuild.plan.definition)?).await
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
-use futures::{FutureExt, StreamExt};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -21,7 +21,9 @@ use crate::pipeline::claim::{begin_at, identities};
 use crate::pipeline::committer::{Commit, Committer};
 use crate::pipeline::input::Input;
 use crate::pipeline::plan::Plan;
-use crate::pipeline::prepare::{Prepared, prepare};
+use crate::pipeline::prepare::Prepared;
+use crate::pipeline::stops::at_obstacle;
+use crate::pipeline::writers::start_preparing;
 use crate::source::{Offsets, ReadEvent, ReadOrder, Topics};
 use crate::table::{Draft, Metadata, Outcome, Protocol, Store};
 
@@ -67,7 +69,7 @@ impl Rebuild {
     pub async fn advance(&mut self, stretch: &Stretch, progress: Progress<'_>) -> Result<()> {
         self.claim(stretch).await?;
         self.lacks_records |= stretch.lacks_records;
-        let Context { cluster, config, budget, host, .. } = &*self.context.clone();
+        let Context { cluster, config, budget, .. } = &*self.context.clone();
         let (chunks_at_once, chunk_records) = self.plan.chunking(&self.context);
         let mut reader = cluster.reader(chunk_records)?;
         let mut behind = BTreeSet::new();
@@ -84,20 +86,17 @@ impl Rebuild {
                 }));
             }
         }
-        let mut decoding = FuturesOrdered::<BoxFuture<Result<Prepared>>>::new();
+        let mut decoding = FuturesOrdered::<BoxFuture<Result<Vec<Prepared>>>>::new();
         let (mut batch, mut committing) = (Batch::default(), JoinSet::<Result<()>>::new());
         while !behind.is_empty() || !decoding.is_empty() {
             if behind.is_empty() || decoding.len() >= chunks_at_once {
-                let Some(prepared) = decoding.next().await else { continue };
-                let prepared: Prepared = prepared?;
-                if let Some(rejection) = &prepared.failure {
-                    let (partition, offset) = (&prepared.span.partition, prepared.span.to);
-                    bail!(
-                        "the record of {partition} at offset {offset} is bad, and on_error is fail: {}",
-                        rejection.error
-                    );
+                for mut piece in decoding.next().await.transpose()?.into_iter().flatten() {
+                    if let Some(obstacle) = piece.obstacle.take() {
+                        committing.join_next().await.transpose()?.transpose()?;
+                        return Err(at_obstacle(&self.context, &piece.span.partition, piece.span.to, obstacle));
+                    }
+                    batch.push(piece);
                 }
-                batch.push(prepared);
                 if batch.reaches(config.commit_max_rows, config.commit_max_bytes.min(budget.batch)) {
                     committing.join_next().await.transpose()?.transpose()?;
                     committing.spawn(self.commit(std::mem::take(&mut batch), &stretch.topics).in_current_span());
@@ -124,8 +123,7 @@ impl Rebuild {
                 stretch.starts.iter().map(|(of, &start)| (self.offsets[of] - start).max(0) as u64).sum(),
                 stretch.len(),
             );
-            let plan = self.plan.clone();
-            decoding.push_back(host.spawn(move || prepare(&plan, chunk, false)).boxed());
+            decoding.push_back(start_preparing(&self.context, &self.plan, chunk, false));
         }
         committing.join_next().await.transpose()?.transpose()?;
         self.commit(batch, &stretch.topics).await

@@ -21,10 +21,11 @@ use super::swap::Swap;
 use crate::config::to_ddl;
 use crate::host::millis;
 use crate::outbox::{Tables, dead_letters};
+use crate::pipeline::fields::{Growth, existing_input};
 use crate::pipeline::input::Input;
 use crate::pipeline::ledger::{GENERATION, HOLD, REPLAYS};
 use crate::pipeline::plan::Plan;
-use crate::pipeline::shape::reshape;
+use crate::pipeline::shape::{reshape, shape};
 use crate::pipeline::{Context, open, stops};
 use crate::prose::counted;
 use crate::table::{
@@ -73,7 +74,7 @@ impl<'a> Refresh<'a> {
     pub async fn plan(context: &'a Context, sql: Option<&str>, discards_history: bool) -> Result<Self> {
         let Context { config, host, .. } = context;
         let tables = Tables::open(&context.table, &context.state).await?;
-        let (snapshot, input) = (tables.main.snapshot(), open::existing_input(context, &tables.main).await?);
+        let (snapshot, input) = (tables.main.snapshot(), existing_input(context, &tables.main).await?);
         let (plan, draft) = match sql {
             Some(_) => open::plan(context, &tables, &input, None).await?,
             None => {
@@ -152,12 +153,22 @@ impl<'a> Refresh<'a> {
     pub async fn apply(mut self, progress: Progress<'_>) -> Result<Refreshed> {
         let context = self.context;
         context.table.check_conditional_puts().await?;
-        let (rebuilds, name) = (context.state.child(FOLDER), context.host.uuid().to_string());
-        let refreshed = self.rebuild_and_swap(&rebuilds.child(&name), progress).await;
-        if let Err(error) = clean_up(&rebuilds, &name).await {
-            warn!("cannot delete the rebuild, which a later refresh will: {error:#}");
+        let rebuilds = context.state.child(FOLDER);
+        loop {
+            let name = context.host.uuid().to_string();
+            let refreshed = self.rebuild_and_swap(&rebuilds.child(&name), progress).await;
+            if let Err(error) = clean_up(&rebuilds, &name).await {
+                warn!("cannot delete the rebuild, which a later refresh will: {error:#}");
+            }
+            let Some(growth) = refreshed.as_ref().err().and_then(|error| error.downcast_ref::<Growth>()) else {
+                return refreshed;
+            };
+            warn!("{growth}; the rebuild starts again with them");
+            self.input = growth.input(context)?;
+            let (snapshot, shape) =
+                (self.tables.main.snapshot(), if self.selection.is_whole() { reshape } else { shape });
+            self.shape = shape(&context.config, &self.input, snapshot, &context.host)?.0.shape_after(snapshot);
         }
-        refreshed
     }
 
     async fn rebuild_and_swap(&mut self, folder: &Store, progress: Progress<'_>) -> Result<Refreshed> {

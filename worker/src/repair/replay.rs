@@ -10,15 +10,17 @@ use arrow::datatypes::Schema;
 use itertools::Itertools;
 
 use super::Progress;
-use crate::config::{OnError, PipelineConfig};
+use crate::config::{OnError, OnTruncate};
 use crate::outbox::Tables;
 use crate::outbox::dead_letters::{self, Identity};
 use crate::pipeline::batch::Batch;
 use crate::pipeline::columns::KafkaColumn;
 use crate::pipeline::committer::{Commit, Committer};
+use crate::pipeline::fields::{Growth, existing_input};
+use crate::pipeline::ledger::Fact;
 use crate::pipeline::plan::Plan;
-use crate::pipeline::prepare::prepare;
-use crate::pipeline::{Context, open};
+use crate::pipeline::prepare::{Prepared, prepare};
+use crate::pipeline::{Context, open, stops, writers};
 use crate::source::{Chunk, Offsets, Span, matcher};
 use crate::strategy::{Outcome, Rule, Tally};
 use crate::table::{Missing, read_files, stats};
@@ -37,36 +39,59 @@ pub struct Replayed {
 
 /// With `applies` false, it only finds out which letters would pass.
 pub async fn replay(real: &Context, applies: bool, progress: Progress<'_>) -> Result<Replayed> {
-    let config = PipelineConfig { on_error: OnError::DeadLetter, ..real.config.clone() };
-    let context = Arc::new(Context { config, ..real.clone() });
-    let (plan, tables) = plan(&context, applies).await?;
+    let mut context = real.clone();
+    context.config.on_error = OnError::DeadLetter;
+    // A truncate that comes late would take the rows that followed it.
+    context.config.messages.on_truncate = OnTruncate::Ignore;
+    let (context, mut replayed, mut after, mut growth) = (Arc::new(context), Replayed::default(), None, None);
+    loop {
+        let planned = plan(&context, applies, growth.as_ref()).await?;
+        match replay_after(&context, planned, applies, &mut after, &mut replayed, progress).await {
+            Ok(()) => return Ok(replayed),
+            Err(error) => growth = Some(error.downcast()?),
+        }
+    }
+}
+
+/// Ends with a [`Growth`] at a letter that has new fields.
+async fn replay_after(
+    context: &Arc<Context>,
+    (plan, tables): (Arc<Plan>, Tables),
+    applies: bool,
+    after: &mut Option<Identity>,
+    replayed: &mut Replayed,
+    progress: Progress<'_>,
+) -> Result<()> {
     // A letter at or past the table's offset is about to be read from the topic again.
     let mut below = context.ledger.offsets(tables.main.snapshot());
     below.retain(|partition, _| context.config.topics.iter().any(|item| matcher(item)(&partition.topic)));
     let total = stats::live_rows(tables.dead_letters.table.snapshot().files.values());
-    let mut committer = Committer::new(&context, &plan, tables);
+    let mut committer = Committer::new(context, &plan, tables);
     let (tables, topics) = (committer.tables(), context.cluster.topics(&context.config.topics).await?);
     let mut tables = tables.lock().await;
-    let (mut replayed, mut after, mut misses) = (Replayed::default(), None, 0);
+    let mut misses = 0;
     loop {
         tables.catch_up().await?;
         if applies {
             tables.publish().await?;
         }
-        let letters = match next_letters(&context, &tables, after.as_ref(), &below).await {
+        let letters = match next_letters(context, &tables, after.as_ref(), &below).await {
             Err(error) if error.is::<Missing>() && misses < MISSING_FILE_TRIES => {
                 misses += 1;
                 continue;
             }
             letters => letters?,
         };
-        let Some((last, _)) = letters.last_key_value() else { return Ok(replayed) };
-        let batch = prepare_all(&context, &plan, &tables, &letters)?;
+        let Some((last, _)) = letters.last_key_value() else { return Ok(()) };
+        let batch = prepare_all(context, &plan, &tables, &letters).await?;
         let failures = batch.chunks().iter().filter_map(|chunk| chunk.dead_letters.clone()).collect_vec();
-        let failed: usize = failures.iter().map(RecordBatch::num_rows).sum();
+        let mut failed: usize = failures.iter().map(RecordBatch::num_rows).sum();
         if applies && failed < letters.len() {
             match committer.commit(&mut tables, batch, &BTreeSet::new(), &topics).await? {
-                Commit::Landed(tally) => replayed.tally += tally,
+                Commit::Landed(tally) => {
+                    failed = tally[Outcome::DeadLetter] as usize;
+                    replayed.tally += tally;
+                }
                 Commit::Nothing => continue,
                 Commit::TableChanged => bail!("the table's definition or offsets were changed meanwhile; replay again"),
             }
@@ -77,15 +102,18 @@ pub async fn replay(real: &Context, applies: bool, progress: Progress<'_>) -> Re
         replayed.first_error =
             replayed.first_error.take().or(failures.iter().flat_map(dead_letters::errors).next().map(String::from));
         progress(replayed.passed + replayed.failed, total);
-        after = Some(last.clone());
+        *after = Some(last.clone());
     }
 }
 
-async fn plan(context: &Context, applies: bool) -> Result<(Arc<Plan>, Tables)> {
+async fn plan(context: &Context, applies: bool, growth: Option<&Growth>) -> Result<(Arc<Plan>, Tables)> {
     let tables = Tables::open(&context.table, &context.state).await?;
-    let input = open::existing_input(context, &tables.main).await?;
+    let input = match growth {
+        Some(growth) => growth.input(context)?,
+        None => existing_input(context, &tables.main).await?,
+    };
     let (mut plan, tables) = match applies {
-        true => open::open(context, true, Some(&tables.main.snapshot().metadata.id))
+        true => open::open(context, true, Some(&tables.main.snapshot().metadata.id), growth, &mut None)
             .await?
             .context("there is no `schema`")?,
         false => (open::plan(context, &tables, &input, None).await?.0, tables),
@@ -147,7 +175,7 @@ async fn next_letters(
     Ok(chosen)
 }
 
-fn prepare_all(
+async fn prepare_all(
     context: &Context,
     plan: &Plan,
     tables: &Tables,
@@ -160,9 +188,22 @@ fn prepare_all(
         part.iter().for_each(|(letter, (batch, row))| dead_letters::push_record(batch, *row, letter, &mut chunk));
         chunks.push(chunk);
     }
-    let (host, mut batch) = (&context.host, Batch::of_dead_letters(tables.main.snapshot()));
-    host.block(|| host.try_map(chunks, |chunk| prepare(plan, chunk, true)))?
-        .into_iter()
-        .for_each(|chunk| batch.push(chunk));
+    let (host, snapshot, writers) = (&context.host, tables.main.snapshot(), writers::fetch(context, &chunks).await?);
+    let (mut batch, mut undone) = (Batch::of_dead_letters(snapshot), Vec::new());
+    for chunk in &mut chunks {
+        let truncated = context.ledger.fact(snapshot, Fact::Truncated, &chunk.span.partition).unwrap_or(0);
+        undone.push(chunk.take_until(truncated.clamp(chunk.span.from, chunk.span.to)));
+    }
+    for chunk in undone {
+        batch.push(Prepared::stale(plan, chunk)?);
+    }
+    for mut piece in
+        host.block(|| host.try_map(chunks, |chunk| prepare(plan, chunk, &writers, true)))?.into_iter().flatten()
+    {
+        if let Some(obstacle) = piece.obstacle.take() {
+            return Err(stops::at_obstacle(context, &piece.span.partition, piece.span.to, obstacle));
+        }
+        batch.push(piece);
+    }
     Ok(batch)
 }

@@ -121,6 +121,7 @@ impl World {
             index: if dice.percent(15) { 0 } else { 1 << 20 },
             compaction: dice.pick(&[16 << 10, 1 << 20]),
             scratch_dir: std::env::temp_dir(),
+            shared: None,
         };
         let context = Context {
             config,
@@ -131,6 +132,7 @@ impl World {
             host,
             metrics: metrics.clone(),
             budget,
+            registry: None,
             selector: "events".into(),
         };
         let task =

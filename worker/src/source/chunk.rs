@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow::array::TimestampMicrosecondArray;
 
 use super::Partition;
+use crate::room::Claim;
 
 /// The end of the year 9999, which is as far as Delta's timestamps reach.
 const LAST_MS: i64 = 253_402_300_799_999;
@@ -64,6 +65,8 @@ struct Header {
 
 pub struct Chunk {
     pub span: Span,
+    /// Where tables share their memory.
+    pub claim: Option<Claim>,
     epoch_before: Option<Epoch>,
     slots: Vec<Slot>,
     headers: Vec<Header>,
@@ -72,7 +75,7 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn new(span: Span) -> Self {
-        Self { epoch_before: span.epoch, span, slots: Vec::new(), headers: Vec::new(), bytes: Vec::new() }
+        Self { epoch_before: span.epoch, span, claim: None, slots: Vec::new(), headers: Vec::new(), bytes: Vec::new() }
     }
 
     /// An empty chunk that starts where this one ends.
@@ -99,6 +102,35 @@ impl Chunk {
         let of_slot = |slot: &Slot| slot.epoch.map(|number| Epoch { number, until: slot.offset + 1 });
         let epoch = self.slots.last().map_or(self.epoch_before, of_slot);
         self.span = Span { to, epoch, caught_up_ms: None, ..self.span.clone() };
+    }
+
+    /// Takes off the records before an offset of its span, which get their share of its claim.
+    pub fn take_until(&mut self, to: i64) -> Self {
+        let (mut head, count) = (
+            Self::new(Span { epoch: self.epoch_before, ..self.span.clone() }),
+            self.slots.partition_point(|slot| slot.offset < to),
+        );
+        for at in 0..count {
+            head.push(self.record(at));
+            self.headers(at).for_each(|(name, value)| head.push_header(name, value));
+        }
+        head.cut_at(to);
+        let records = self.len().max(1);
+        head.claim = self.claim.as_mut().map(|claim| claim.split_off(claim.bytes() / records * count));
+        self.slots.drain(..count);
+        self.headers
+            .retain_mut(|header| header.record.checked_sub(count).map(|record| header.record = record).is_some());
+        (self.span.from, self.epoch_before) = (to, head.span.epoch);
+        head
+    }
+
+    pub fn into_pieces(mut self, most_records: usize) -> Vec<Self> {
+        let mut pieces = Vec::new();
+        while self.len() > most_records {
+            pieces.push(self.take_until(self.slots[most_records].offset));
+        }
+        pieces.push(self);
+        pieces
     }
 
     pub fn len(&self) -> usize {

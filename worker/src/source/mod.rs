@@ -2,6 +2,7 @@
 
 mod chunk;
 mod kafka;
+mod shared;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 pub use chunk::{Chunk, Epoch, Record, Span, timestamps};
 pub use kafka::{EmbeddedBroker, Kafka, check_property};
 use regex::Regex;
+pub use shared::Shared;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::config::Start;
@@ -112,5 +114,14 @@ pub enum ReadEvent {
         lease: u64,
         truncated_at: Option<i64>,
     },
+    /// Unless the error is [`Unreadable`], the reader has ended.
     Failed(anyhow::Error),
+}
+
+/// A partition that is read no further, while the others are.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {partition} from offset {offset}")]
+pub struct Unreadable {
+    pub partition: Partition,
+    pub offset: i64,
 }

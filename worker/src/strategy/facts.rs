@@ -40,7 +40,12 @@ pub struct Held<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
     Upsert,
-    Delete { has_version: bool, sent: Option<u64> },
+    /// An upsert that takes some of its values from the row that it replaces.
+    Patch,
+    Delete {
+        has_version: bool,
+        sent: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy)]

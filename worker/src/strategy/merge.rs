@@ -22,8 +22,11 @@ pub fn merge<'a>(
             verdict.tally[Outcome::Stale] += 1;
             continue;
         }
+        if !verdict.admits(&record, || row.map(|(_, written)| written.row)) {
+            continue;
+        }
         has_changed = true;
-        if record.change == Change::Upsert {
+        if matches!(record.change, Change::Upsert | Change::Patch) {
             let new = Written::of(Row::Record(record.at));
             verdict.tally[if row.is_some() { Outcome::Updated } else { Outcome::Inserted }] += 1;
             row = Some((record.facts.version(), Written { base: row.map_or(new.base, |(_, old)| old.base), ..new }));

@@ -29,8 +29,11 @@ pub fn snapshot<'a>(
         deletes: held.clone().filter(|held| !held.is_row).map(|delete| delete.facts.time()).collect(),
     };
     for record in records {
+        if !verdict.admits(&record, || history.row_at(record.facts.time())) {
+            continue;
+        }
         let outcome = match record.change {
-            Change::Upsert => {
+            Change::Upsert | Change::Patch => {
                 let time = record.facts.time();
                 let outcome = history.add(time, Row::Record(record.at));
                 // In its turn the delete would have closed this version, at a Kafka timestamp that was not kept.
@@ -63,6 +66,11 @@ pub fn snapshot<'a>(
 }
 
 impl History {
+    fn row_at(&self, time: u64) -> Option<Row> {
+        let (_, version) = self.versions.range(..=time).next_back()?;
+        version.valid_to.is_none_or(|valid_to| valid_to > time).then_some(version.row)
+    }
+
     fn add(&mut self, time: u64, row: Row) -> Outcome {
         if let Some(twin) = self.versions.get_mut(&time) {
             (twin.row, twin.has_changed) = (row, true);

@@ -1,6 +1,6 @@
 //! What a strategy decides for one key.
 
-use super::Tally;
+use super::{Change, Outcome, Record, Tally};
 
 /// Names a [`Held`](super::Held) row or a [`Record`](super::Record).
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,5 +39,21 @@ pub struct Verdict {
     pub writes: Vec<Written>,
     /// Each delete that took effect, with the version to remember, unless there is none.
     pub remembers: Vec<(usize, Option<Vec<u8>>)>,
+    /// Each patch that was not stale, with the row that it takes values from. One that has none is a dead letter.
+    pub patches: Vec<(usize, Option<Row>)>,
     pub tally: Tally,
+}
+
+impl Verdict {
+    /// Takes note of a patch, and returns false if it has no row to go by.
+    #[inline]
+    pub fn admits(&mut self, record: &Record, before: impl FnOnce() -> Option<Row>) -> bool {
+        if record.change != Change::Patch {
+            return true;
+        }
+        let before = before();
+        self.patches.push((record.at, before));
+        self.tally[Outcome::DeadLetter] += u64::from(before.is_none());
+        before.is_some()
+    }
 }

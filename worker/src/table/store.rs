@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode};
 use percent_encoding::percent_decode_str;
 use tracing::warn;
 use url::Url;
@@ -70,6 +70,15 @@ impl Store {
         url.set_path(&format!("{}/{name}", self.url.path().trim_end_matches('/')));
         let folder = self.folder.as_ref().map(|folder| folder.join(name));
         Self { root: self.root.clone().join(name), url, folder, ..self.clone() }
+    }
+
+    /// Another folder of the same bucket or disk, over the same connections.
+    pub fn at(&self, url: &Url, metrics: &Metrics) -> Result<Self> {
+        let (root, folder) = match self.folder {
+            Some(_) => (Path::from_url_path(url.path())?, url.to_file_path().ok()),
+            None => (ObjectStoreScheme::parse(url)?.1, None),
+        };
+        Ok(Self { root, url: url.clone(), folder, metrics: metrics.clone(), ..self.clone() })
     }
 
     pub fn url(&self) -> &Url {

@@ -19,7 +19,7 @@ use crate::strategy::{Outcome, Tally};
 pub enum State {
     Starting,
     Running,
-    /// For a broker or a store.
+    /// For a broker, a store or a registry.
     Waiting,
     Stopped,
 }
@@ -63,7 +63,7 @@ impl Telemetry {
         let registry = Registry::new();
         macro_rules! family {
             ($options:expr $(, $label:literal)*) => {{
-                let family = prometheus::core::MetricVec::clone(&$options(&["pipeline" $(, $label)*])?);
+                let family = prometheus::core::MetricVec::clone(&$options(&["pipeline", "topic" $(, $label)*])?);
                 registry.register(Box::new(family.clone()))?;
                 family
             }};
@@ -79,7 +79,7 @@ impl Telemetry {
             records: family!(counter("lakeweir_records_total", "Records whose commit has landed."), "outcome"),
             late_records: family!(counter("lakeweir_late_records_total", "Records later than the lookback.")),
             unknown_fields: family!(counter("lakeweir_unknown_fields_total", "Fields left out for want of a column.")),
-            lag_records: family!(gauge("lakeweir_lag_records", "Offsets not yet in the table."), "topic", "partition"),
+            lag_records: family!(gauge("lakeweir_lag_records", "Offsets not yet in the table."), "partition"),
             lag_seconds: family!(seconds("lakeweir_lag_seconds", "Age of the oldest record not yet in the table.")),
             last_commit: family!(seconds("lakeweir_last_commit_timestamp_seconds", "When a batch last landed.")),
             state: family!(gauge("lakeweir_pipeline_state", "1 for the state that the pipeline is in."), "state"),
@@ -93,30 +93,18 @@ impl Telemetry {
     }
 
     pub fn pipeline(&self, name: &str) -> Metrics {
-        let all = &self.families;
-        let metrics = Metrics(Arc::new(PipelineMetrics {
-            name: name.into(),
-            families: all.clone(),
-            condition: Mutex::new(Condition { state: State::Starting, outages: 0 }),
-            late_records: all.late_records.with_label_values(&[name]),
-            unknown_fields: all.unknown_fields.with_label_values(&[name]),
-            lag_seconds: all.lag_seconds.with_label_values(&[name]),
-            last_commit: all.last_commit.with_label_values(&[name]),
-            commit_duration: all.commit_duration.with_label_values(&[name]),
-            written_bytes: all.written_bytes.with_label_values(&[name]),
-            index_bytes: all.index_bytes.with_label_values(&[name]),
-        }));
-        // A series that starts at zero lets `rate` see its first step.
-        metrics.count(&Tally::default());
-        metrics.set_state(State::Starting);
-        Stage::VARIANTS.iter().for_each(|&stage| drop(metrics.stage_counter(stage)));
-        ["kafka", "store", "commit"].iter().for_each(|dependency| drop(metrics.retries(dependency)));
+        let metrics = Metrics::new(&self.families, name, "");
         self.pipelines.lock().push(metrics.clone());
         metrics
     }
 
     pub fn render(&self) -> prometheus::Result<String> {
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        let mut families = self.registry.gather();
+        for metric in families.iter_mut().flat_map(|family| family.mut_metric()) {
+            let labels = metric.take_label().into_iter().filter(|label| !label.value().is_empty()).collect();
+            metric.set_label(labels);
+        }
+        TextEncoder::new().encode_to_string(&families)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -130,6 +118,8 @@ pub struct Metrics(Arc<PipelineMetrics>);
 
 pub struct PipelineMetrics {
     name: String,
+    /// Empty, except for a table of a `{topic}` pipeline.
+    topic: String,
     families: Arc<Families>,
     condition: Mutex<Condition>,
     pub late_records: IntCounter,
@@ -155,16 +145,43 @@ impl Deref for Metrics {
 }
 
 impl Metrics {
+    fn new(all: &Arc<Families>, name: &str, topic: &str) -> Self {
+        let metrics = Metrics(Arc::new(PipelineMetrics {
+            name: name.into(),
+            topic: topic.into(),
+            families: all.clone(),
+            condition: Mutex::new(Condition { state: State::Starting, outages: 0 }),
+            late_records: all.late_records.with_label_values(&[name, topic]),
+            unknown_fields: all.unknown_fields.with_label_values(&[name, topic]),
+            lag_seconds: all.lag_seconds.with_label_values(&[name, topic]),
+            last_commit: all.last_commit.with_label_values(&[name, topic]),
+            commit_duration: all.commit_duration.with_label_values(&[name, topic]),
+            written_bytes: all.written_bytes.with_label_values(&[name, topic]),
+            index_bytes: all.index_bytes.with_label_values(&[name, topic]),
+        }));
+        // A series that starts at zero lets `rate` see its first step.
+        metrics.count(&Tally::default());
+        metrics.set_state(State::Starting);
+        Stage::VARIANTS.iter().for_each(|&stage| drop(metrics.stage_counter(stage)));
+        ["kafka", "store", "registry", "commit"].iter().for_each(|dependency| drop(metrics.retries(dependency)));
+        metrics
+    }
+
+    /// Those of one table of a `{topic}` pipeline. Readiness does not wait for it.
+    pub fn for_topic(&self, topic: &str) -> Self {
+        Self::new(&self.families, &self.name, topic)
+    }
+
     pub fn count(&self, tally: &Tally) {
         Outcome::VARIANTS.iter().for_each(|&outcome| self.records(outcome).inc_by(tally[outcome]));
     }
 
     pub fn records(&self, outcome: Outcome) -> IntCounter {
-        self.families.records.with_label_values(&[self.name.as_str(), outcome.into()])
+        self.families.records.with_label_values(&[self.name.as_str(), &self.topic, outcome.into()])
     }
 
     pub fn retries(&self, dependency: &str) -> IntCounter {
-        self.families.retries.with_label_values(&[self.name.as_str(), dependency])
+        self.families.retries.with_label_values(&[self.name.as_str(), &self.topic, dependency])
     }
 
     /// None for a partition that this worker no longer reads.
@@ -193,7 +210,7 @@ impl Metrics {
     }
 
     fn stage_counter(&self, stage: Stage) -> Counter {
-        self.families.stage_seconds.with_label_values(&[self.name.as_str(), stage.into()])
+        self.families.stage_seconds.with_label_values(&[self.name.as_str(), &self.topic, stage.into()])
     }
 
     fn change(&self, change: impl FnOnce(&mut Condition)) {
@@ -202,7 +219,10 @@ impl Metrics {
         let is_waiting = condition.outages > 0 && condition.state != State::Stopped;
         let shown = if is_waiting { State::Waiting } else { condition.state };
         for state in State::VARIANTS {
-            self.families.state.with_label_values(&[self.name.as_str(), state.into()]).set((*state == shown).into());
+            self.families
+                .state
+                .with_label_values(&[self.name.as_str(), &self.topic, state.into()])
+                .set((*state == shown).into());
         }
     }
 }

@@ -61,7 +61,7 @@ mod tests {
 
     use super::*;
     use crate::config::{EpochUnits, parse_ddl};
-    use crate::decode::JsonDecoder;
+    use crate::decode::tests::JsonDecoder;
 
     fn rows(messages: &[&str]) -> RecordBatch {
         let fields = parse_ddl("Op STRING, n INT, who STRUCT<Name: STRING>").unwrap();

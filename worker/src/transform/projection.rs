@@ -49,8 +49,11 @@ impl Transform {
     }
 
     pub fn reads(&self, input: usize) -> bool {
-        let of_columns = self.expressions.iter().map(|expression| &expression.columns);
-        of_columns.chain(self.filter.iter().map(Predicate::columns)).any(|columns| columns.contains(&input))
+        self.filters_by(input) || self.expressions.iter().any(|expression| expression.columns.contains(&input))
+    }
+
+    pub fn filters_by(&self, input: usize) -> bool {
+        self.filter.as_ref().is_some_and(|filter| filter.columns().contains(&input))
     }
 
     /// The column of the source that one of the results is a plain copy of.
@@ -107,7 +110,7 @@ mod tests {
 
     use super::*;
     use crate::config::{EpochUnits, parse_ddl, to_ddl};
-    use crate::decode::JsonDecoder;
+    use crate::decode::tests::JsonDecoder;
 
     fn source(messages: &[&str]) -> RecordBatch {
         let fields =

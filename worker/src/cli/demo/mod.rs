@@ -1,5 +1,6 @@
 //! `lakeweir demo`: a real worker process on an embedded broker, killed twice on the way.
 
+mod lines;
 mod orders;
 mod verdict;
 
@@ -33,6 +34,8 @@ pub struct Arguments {
     /// A new or empty folder for the table [default: a temporary one, which is kept]
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
+    #[command(flatten)]
+    lines: lines::Arguments,
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
@@ -45,6 +48,9 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
         fs::read_dir(&folder)?.next().is_none(),
         Usage(format!("{} is not empty; name a new folder", folder.display()))
     );
+    if let Some(input) = &arguments.lines.input {
+        return lines::execute(input, &arguments.lines, &folder).await;
+    }
     let broker = EmbeddedBroker::start(TOPIC, PARTITIONS as i32)?;
     let config = folder.join("lakeweir.toml");
     fs::write(&config, include_str!("lakeweir.toml").replace("BROKER", &broker.address))?;
@@ -73,8 +79,8 @@ async fn stream(broker: &EmbeddedBroker, config: &Path, table: &mut Table) -> Re
                 broker.send(
                     TOPIC,
                     (message.id % PARTITIONS) as i32,
-                    &message.id.to_string(),
-                    message.value.as_deref(),
+                    Some(&message.id.to_string()),
+                    message.value.as_ref().map(String::as_bytes),
                 )?;
             }
             broker.flush()?;

@@ -10,7 +10,6 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::decode::infer_schema;
 
 fn schema() -> Fields {
     let part = struct_of([("n", DataType::Int64), ("s", DataType::Utf8), ("f", list_of(DataType::Float64))]);

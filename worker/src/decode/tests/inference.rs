@@ -1,5 +1,4 @@
 use super::*;
-use crate::decode::infer_schema;
 
 fn infer(messages: &[&str]) -> Fields {
     infer_schema(messages.iter().map(|message| message.as_bytes()))

@@ -7,10 +7,10 @@ const BOTH: &[usize] = &[0, 1];
 /// The row of a tombstone. Its neighbours must be unharmed, and a rejected one must leave no row.
 fn tombstone(key: Option<&[u8]>, key_fields: &[usize]) -> Result<String, Rejection> {
     let fields = fields([("berth", DataType::Int32), ("ship", DataType::Utf8), ("fee", DataType::Int32)]);
-    let mut decoder = decoder(&fields);
+    let mut decoder = JsonDecoder::with_key(&fields, key_fields);
     let neighbour = br#"{"berth":1,"ship":"s","fee":2}"#;
     decoder.push_value(neighbour).unwrap();
-    let outcome = decoder.push_key(key, key_fields);
+    let outcome = decoder.push_key(key);
     decoder.push_value(neighbour).unwrap();
     let mut rows = rows(decoder, &fields);
     let outcome = outcome.map(|()| rows.remove(1));
@@ -53,7 +53,6 @@ fn a_key_that_does_not_give_its_fields_is_refused_with_advice() {
         (keyed("north", BERTH), "column berth: cannot read north as INT"),
         (keyed(r#"{"ship":"Ada","berth":0.5}"#, BOTH), "column berth: cannot read 0.5"),
         (keyed(r#""\ud800""#, SHIP), "half a surrogate pair"),
-        (keyed("12", &[]), "`unique_key`"),
     ] {
         assert_rejected(outcome, Reason::InvalidKey, says);
     }

@@ -5,13 +5,6 @@ fn ships() -> Fields {
 }
 
 #[test]
-fn a_decoder_can_move_between_threads() {
-    let mut decoder = decoder(&ships());
-    decoder.push_value(br#"{"tons":3}"#).unwrap();
-    assert_eq!(std::thread::spawn(|| rows(decoder, &ships())).join().unwrap(), ["3|∅"]);
-}
-
-#[test]
 fn an_unsupported_type_is_named_with_its_column() {
     let fields = fields([("hull", struct_of([("age", DataType::UInt8)]))]);
     let error = JsonDecoder::new(&fields, &EpochUnits::default(), 0).err().unwrap();
@@ -81,13 +74,13 @@ fn an_error_shows_a_short_printable_part_of_the_value() {
 fn unknown_fields_count_only_where_their_value_is_kept() {
     let crew = struct_of([("age", DataType::Int8)]);
     let fields = fields([("crew", list_of(crew.clone())), ("posts", map_of(DataType::Utf8, crew, true))]);
-    let mut decoder = decoder(&fields);
+    let mut decoder = JsonDecoder::with_key(&fields, &[0]);
     decoder.push_value(br#"{"rejected":1,"crew":7}"#).unwrap_err();
     decoder.push_value(br#"{"flag":{"inner":1},"CREW":[{"rank":1},{"rank":2,"AGE":3}]}"#).unwrap();
     decoder.push_value(br#"{"crew":[{"replaced":1}],"flag":null,"crew":[]}"#).unwrap();
     decoder.push_value(br#"{"posts":{"a":{"replaced":1},"a":{"shift":1}}}"#).unwrap();
     decoder.push_value(br#"{"posts":{"a":{"replaced":1},"a":{"shift":1}}}"#).unwrap();
-    decoder.push_key(Some(br#"{"crew":[],"in_key":1}"#), &[0]).unwrap();
+    decoder.push_key(Some(br#"{"crew":[],"in_key":1}"#)).unwrap();
     assert_eq!(decoder.unknown_fields().count, 6);
     assert_eq!(decoder.unknown_fields().names.iter().collect_vec(), ["crew.rank", "flag", "posts.shift"]);
 }

@@ -10,11 +10,53 @@ mod scalars;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 
-use super::{JsonDecoder, Reason, Rejection};
+use super::json::infer::Inference;
+use super::{Decoder, Reading, Reason, Rejection, UnknownFields};
 use crate::config::EpochUnits;
+
+/// A decoder of plain JSON. Tombstones give the fields that it was made with.
+pub struct JsonDecoder(Decoder<'static>);
+
+impl JsonDecoder {
+    pub fn new(fields: &Fields, units: &EpochUnits, capacity: usize) -> Result<Self, ArrowError> {
+        Self::of(Reading { fields: fields.clone(), units: units.clone(), ..Reading::default() }, capacity)
+    }
+
+    fn with_key(fields: &Fields, key_fields: &[usize]) -> Self {
+        let (fields, key_fields) = (fields.clone(), key_fields.to_vec());
+        Self::of(Reading { fields, key_fields, takes_tombstones: true, ..Reading::default() }, 4).unwrap()
+    }
+
+    fn of(reading: Reading, capacity: usize) -> Result<Self, ArrowError> {
+        Decoder::new(Box::leak(reading.into()), &None, capacity).map(Self)
+    }
+
+    pub fn push_value(&mut self, message: &[u8]) -> Result<(), Rejection> {
+        self.0.push(None, Some(message)).map(drop)
+    }
+
+    fn push_key(&mut self, key: Option<&[u8]>) -> Result<(), Rejection> {
+        self.0.push(key, None).map(drop)
+    }
+
+    fn unknown_fields(&self) -> &UnknownFields {
+        self.0.unknown_fields()
+    }
+
+    pub fn finish(self) -> Result<Vec<ArrayRef>, ArrowError> {
+        Ok(self.0.finish()?.0)
+    }
+}
+
+fn infer_schema<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> Fields {
+    let mut inference = Inference::default();
+    messages.into_iter().for_each(|message| inference.observe(message));
+    inference.finish().unwrap()
+}
 
 fn fields<const N: usize>(columns: [(&str, DataType); N]) -> Fields {
     columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect()

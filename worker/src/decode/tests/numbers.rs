@@ -3,8 +3,8 @@ use rand::prelude::*;
 
 use super::*;
 use crate::config::EpochUnit;
-use crate::decode::number::{parse_decimal, parse_integer};
-use crate::decode::timestamp::parse_epoch;
+use crate::decode::json::number::{parse_decimal, parse_integer};
+use crate::decode::json::timestamp::parse_epoch;
 
 #[test]
 fn an_integer_column_takes_whole_numbers_in_its_range() {

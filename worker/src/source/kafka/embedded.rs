@@ -13,9 +13,13 @@ pub struct EmbeddedBroker {
 }
 
 impl EmbeddedBroker {
+    /// A partition is sure to keep this much, with room for what the records' own headers add.
+    pub const HELD_BYTES: usize = 4 << 20;
+
     pub fn start(topic: &str, partitions: i32) -> Result<Self> {
         let mut config = ClientConfig::new();
         config.set("test.mock.num.brokers", "1").set("enable.idempotence", "true").set("compression.type", "lz4");
+        config.set("message.max.bytes", (2 * Self::HELD_BYTES).to_string());
         let producer: BaseProducer = config.create()?;
         let address = {
             let broker = producer.client().mock_cluster().context("the embedded broker did not start")?;
@@ -25,8 +29,8 @@ impl EmbeddedBroker {
         Ok(Self { producer, address })
     }
 
-    pub fn send(&self, topic: &str, partition: i32, key: &str, value: Option<&str>) -> Result<()> {
-        let record = BaseRecord { payload: value, ..BaseRecord::to(topic).partition(partition).key(key) };
+    pub fn send(&self, topic: &str, partition: i32, key: Option<&str>, value: Option<&[u8]>) -> Result<()> {
+        let record = BaseRecord { key, payload: value, ..BaseRecord::to(topic).partition(partition) };
         Ok(self.producer.send(record).map_err(|(error, _)| error)?)
     }
 

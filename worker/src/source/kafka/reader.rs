@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
@@ -14,7 +14,7 @@ use tokio::sync::mpsc::error::TryRecvError;
 use super::client::{self, Client, Settings};
 use super::native::{self, Message, Queue};
 use crate::host::Host;
-use crate::source::{Chunk, Partition, ReadEvent, ReadOrder, Reader, Span};
+use crate::source::{Chunk, Partition, ReadEvent, ReadOrder, Reader, Span, Unreadable};
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// How long records wait for their chunk to fill.
@@ -59,7 +59,7 @@ impl Fetcher<'_> {
                         epoch,
                         caught_up_ms: None,
                     };
-                    self.seek(span, &queue).with_context(|| format!("cannot read {partition} from offset {offset}"))?;
+                    self.seek(span, &queue).or_else(|error| self.fail(partition, offset, error))?;
                 }
                 Ok(ReadOrder::Stop(partition)) => self.stop(&partition)?,
                 Err(TryRecvError::Disconnected) => return Ok(()),
@@ -108,6 +108,12 @@ impl Fetcher<'_> {
         Ok(())
     }
 
+    fn fail(&mut self, partition: Partition, offset: i64, error: Error) -> Result<()> {
+        self.stop(&partition)?;
+        drop(self.outbox.blocking_send(ReadEvent::Failed(error.context(Unreadable { partition, offset }))));
+        Ok(())
+    }
+
     fn lose(&mut self, partition: &Partition, truncated_at: Option<i64>) -> Result<()> {
         if let Some(chunk) = self.open.get_mut(partition) {
             send(self.outbox, chunk);
@@ -127,9 +133,9 @@ impl Fetcher<'_> {
                 // A record stands where there was only a marker.
                 None if message.offset() < chunk.span.to => return self.lose(&partition, Some(message.offset())),
                 None => {
-                    message
-                        .copy_to(chunk)
-                        .with_context(|| format!("cannot read {partition} at offset {}", message.offset()))?;
+                    if let Err(error) = message.copy_to(chunk) {
+                        return self.fail(partition, message.offset(), error.into());
+                    }
                     if chunk.len() >= self.chunk_records || chunk.bytes() >= CHUNK_BYTES {
                         send(self.outbox, chunk);
                     }
@@ -148,7 +154,8 @@ impl Fetcher<'_> {
                     Code::BadCompression | Code::BadMessage | Code::NotImplemented | Code::InvalidMessage,
                     reason,
                 )) => {
-                    return Err(anyhow!("cannot read {partition} from offset {}: {reason}", chunk.span.to));
+                    let offset = chunk.span.to;
+                    return self.fail(partition, offset, anyhow!(reason));
                 }
                 Some((_, reason)) => self.client.context().complain(&format!("{partition}: {reason}")),
             }

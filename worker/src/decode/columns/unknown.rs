@@ -20,6 +20,7 @@ pub struct UnknownFields {
 #[derive(Default)]
 pub struct Sightings {
     current: Paths,
+    has_values: bool,
     /// Those that were last added to the total. Most messages repeat them, which saves looking each one up.
     previous: Paths,
     total: UnknownFields,
@@ -37,6 +38,16 @@ impl Sightings {
     pub fn start_message(&mut self) {
         self.current.text.clear();
         self.current.spans.clear();
+        self.has_values = false;
+    }
+
+    /// Takes in that the field which was last noted is not null.
+    pub fn note_value(&mut self) {
+        self.has_values = true;
+    }
+
+    pub fn has_values(&self) -> bool {
+        self.has_values
     }
 
     pub fn note(&mut self, prefix: &str, name: &str) {

@@ -1,7 +1,7 @@
-//! Where a column stands in the schema, and the `epoch_unit` that holds there.
+//! Where a column stands in the schema, and the settings that hold there.
 
 use super::names::fold_case;
-use crate::config::{EpochUnit, EpochUnits};
+use crate::config::{DecimalEncoding, EpochUnit, EpochUnits};
 
 pub struct Place<'a> {
     units: &'a EpochUnits,
@@ -9,17 +9,19 @@ pub struct Place<'a> {
     pub path: String,
     /// That of the nearest enclosing column that has one, else the pipeline's.
     pub unit: Option<EpochUnit>,
+    /// Set under Debezium.
+    pub decimals: Option<DecimalEncoding>,
 }
 
 impl<'a> Place<'a> {
-    pub fn root(units: &'a EpochUnits) -> Self {
-        Self { units, path: String::new(), unit: units.all }
+    pub fn root(units: &'a EpochUnits, decimals: Option<DecimalEncoding>) -> Self {
+        Self { units, path: String::new(), unit: units.all, decimals }
     }
 
     pub fn field(&self, name: &str) -> Self {
         let path = self.prefix() + name;
         let own = self.units.by_column.iter().find(|(column, _)| fold_case(column).eq(fold_case(&path)));
-        Self { units: self.units, unit: own.map(|(_, unit)| *unit).or(self.unit), path }
+        Self { unit: own.map(|(_, unit)| *unit).or(self.unit), path, ..*self }
     }
 
     /// What the paths of the fields inside this column start with.

@@ -6,33 +6,53 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Fields, TimeUn
 use hashbrown::HashMap;
 use jiter::Peek;
 
-use super::fault::Fault;
-use super::names::fold_case;
 use super::number::{parse_decimal, parse_float};
 use super::timestamp::parse_date_and_time;
 use super::tokens::{Text, Tokens};
+use crate::decode::columns::fold_case;
+use crate::decode::fault::Fault;
+use crate::decode::growth::{is_reserved, list_of};
+use crate::decode::limits::{MAX_COLUMNS, MAX_LEVEL, too_wide};
 
-/// Objects and arrays below this level are kept as JSON text. The message's own object is the first level.
-const MAX_LEVEL: usize = 32;
-/// Top-level columns with this prefix belong to the worker.
-const RESERVED_PREFIX: &str = "_kafka_";
+/// The keys of a large map pass for fields here, so this lies well above the limit on columns.
+const MAX_NAMES: usize = 20 * MAX_COLUMNS;
 
-/// The fields whose values show a type, in the order in which they first appear. All are nullable.
-///
-/// Messages that are not one JSON object are passed over.
-pub fn infer_schema<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> Fields {
-    let mut members = Members::default();
-    let mut tape = Vec::new();
-    for message in messages {
+#[derive(Default)]
+pub struct Inference {
+    members: Members,
+    /// How many fields have been met, at any depth.
+    names: usize,
+}
+
+impl Inference {
+    /// A message that is not one JSON object is passed over.
+    pub fn observe(&mut self, message: &[u8]) {
+        let mut tape = Vec::new();
         // The first pass keeps a message that breaks off from having its start counted.
         let _ = Tokens::read_whole(message, &mut tape, |peek, tokens| tokens.skip(peek)).and_then(|()| {
             Tokens::read_whole(message, &mut tape, |peek, tokens| match peek {
-                Peek::Object => members.observe(1, tokens),
+                Peek::Object => self.members.observe(1, tokens, &mut self.names),
                 _ => tokens.skip(peek),
             })
         });
     }
-    members.into_fields()
+
+    pub fn observe_unless_too_wide(&mut self, message: &[u8]) -> Result<(), Fault> {
+        if message.len() > MAX_COLUMNS {
+            let mut alone = Self::default();
+            alone.observe(message);
+            if alone.names > MAX_COLUMNS {
+                return Err(too_wide());
+            }
+        }
+        self.observe(message);
+        Ok(())
+    }
+
+    /// The fields whose values show a type, in the order in which they first appeared. All are nullable.
+    pub fn finish(self) -> Result<Fields, Fault> {
+        if self.names > MAX_NAMES { Err(too_wide()) } else { Ok(self.members.into_fields()) }
+    }
 }
 
 /// What the values at one place in the messages have shown.
@@ -69,12 +89,12 @@ struct Members {
 }
 
 impl Members {
-    fn observe(&mut self, level: usize, tokens: &mut Tokens) -> Result<(), Fault> {
+    fn observe(&mut self, level: usize, tokens: &mut Tokens, names: &mut usize) -> Result<(), Fault> {
         let mut first = true;
-        while let Some(index) = tokens.member(mem::take(&mut first), |name| self.index(name, level))? {
+        while let Some(index) = tokens.member(mem::take(&mut first), |name| self.index(name, level, names))? {
             let peek = tokens.peek()?;
             match index {
-                Some(index) => self.in_order[index].1.observe(peek, level + 1, tokens)?,
+                Some(index) => self.in_order[index].1.observe(peek, level + 1, tokens, names)?,
                 None => tokens.skip(peek)?,
             }
         }
@@ -82,13 +102,14 @@ impl Members {
     }
 
     /// Gives `None` for a name that cannot be a column's.
-    fn index(&mut self, name: Text, level: usize) -> Option<usize> {
+    fn index(&mut self, name: Text, level: usize, names: &mut usize) -> Option<usize> {
         let Text::Whole(name) = name else { return None };
         let folded: String = fold_case(name).collect();
-        if folded.is_empty() || (level == 1 && folded.starts_with(RESERVED_PREFIX)) {
+        if folded.is_empty() || (level == 1 && is_reserved(name)) || *names > MAX_NAMES {
             return None;
         }
         Some(*self.index_by_folded.entry(folded).or_insert_with(|| {
+            *names += 1;
             self.in_order.push((name.into(), Evidence::default()));
             self.in_order.len() - 1
         }))
@@ -101,7 +122,7 @@ impl Members {
 }
 
 impl Evidence {
-    fn observe(&mut self, peek: Peek, level: usize, tokens: &mut Tokens) -> Result<(), Fault> {
+    fn observe(&mut self, peek: Peek, level: usize, tokens: &mut Tokens, names: &mut usize) -> Result<(), Fault> {
         if matches!(self.shape, Shape::Unknown) && level <= MAX_LEVEL {
             match peek {
                 Peek::Object => self.shape = Shape::Struct(Members::default()),
@@ -111,11 +132,11 @@ impl Evidence {
         }
         let kind = match (peek, &mut self.shape) {
             (Peek::Null, _) => return tokens.skip(peek),
-            (Peek::Object, Shape::Struct(members)) => return members.observe(level, tokens),
+            (Peek::Object, Shape::Struct(members)) => return members.observe(level, tokens, names),
             (Peek::Array, Shape::List(elements)) => {
                 let mut first = true;
                 while let Some(peek) = tokens.element(mem::take(&mut first))? {
-                    elements.observe(peek, level + 1, tokens)?;
+                    elements.observe(peek, level + 1, tokens, names)?;
                 }
                 return Ok(());
             }
@@ -136,9 +157,7 @@ impl Evidence {
             Shape::Unknown => None,
             Shape::Scalar(kind) => Some(kind.data_type()),
             Shape::Struct(members) => Some(members.into_fields()).filter(|it| !it.is_empty()).map(DataType::Struct),
-            Shape::List(elements) => {
-                elements.into_type().map(|element| DataType::List(Field::new("element", element, true).into()))
-            }
+            Shape::List(elements) => elements.into_type().map(list_of),
         };
         shown.or(self.empty_string.then_some(DataType::Utf8))
     }

@@ -1,4 +1,4 @@
-//! Reads a JSON array into an `ARRAY` column.
+//! An `ARRAY` column.
 
 use std::sync::Arc;
 
@@ -8,15 +8,16 @@ use arrow::datatypes::FieldRef;
 use arrow::error::ArrowError;
 
 use super::column::Column;
-use super::fault::Fault;
 use super::offsets::Offsets;
 use super::place::Place;
-use super::tokens::Tokens;
+use super::sink::Sink;
 use super::unknown::Sightings;
+use crate::decode::fault::Fault;
+use crate::decode::json::tokens::Tokens;
 
 pub struct List {
     element: FieldRef,
-    elements: Column,
+    pub elements: Column,
     offsets: Offsets,
 }
 
@@ -46,6 +47,25 @@ impl List {
             return Err(fault.at(row - start));
         }
         self.offsets.push(row);
+        Ok(())
+    }
+
+    /// See [`Sink::list`].
+    pub fn fill_from(
+        &mut self,
+        unknown: &mut Sightings,
+        mut element: impl FnMut(Sink) -> Result<bool, Fault>,
+    ) -> Result<(), Fault> {
+        let start = self.elements.rows();
+        for row in start.. {
+            if !element(Sink::Column(&mut self.elements, unknown)).map_err(|fault| fault.at(row - start))? {
+                break;
+            }
+            if !self.element.is_nullable() && self.elements.is_null(row) {
+                return Err(Fault::null().at(row - start));
+            }
+        }
+        self.offsets.push(self.elements.rows());
         Ok(())
     }
 

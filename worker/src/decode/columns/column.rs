@@ -5,20 +5,25 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use jiter::Peek;
 
-use super::fault::Fault;
 use super::list::List;
 use super::map::Map;
-use super::object::Object;
+use super::meant;
+use super::object::{Object, Wanted};
 use super::place::Place;
 use super::scalar::Scalar;
-use super::tokens::{Text, Tokens};
 use super::unknown::Sightings;
+use crate::decode::fault::Fault;
+use crate::decode::json::tokens::{Text, Tokens};
+use crate::decode::typed::{Datum, Kind, Meaning, NodeId, Schema};
 
 /// Each way of adding a row adds exactly one, or fails. A failure may leave part of a row, until `truncate`.
 pub struct Column {
     values: Values,
     validity: NullBufferBuilder,
     data_type: DataType,
+    /// How JSON is read at present, and how it is where a message has no schema.
+    meaning: Meaning,
+    usual_meaning: Meaning,
 }
 
 enum Values {
@@ -37,9 +42,30 @@ impl Column {
             _ => Scalar::new(data_type, place.unit, capacity).map(Values::Scalar),
         };
         let values = values.ok_or_else(|| {
-            ArrowError::SchemaError(format!("column {}: JSON cannot be read as {data_type}", place.path))
+            ArrowError::SchemaError(format!("column {}: no message can be read as {data_type}", place.path))
         })?;
-        Ok(Self { values, validity: NullBufferBuilder::new(capacity), data_type: data_type.clone() })
+        let meaning = place.decimals.map_or(Meaning::Plain, |decimals| meant::without_schema(data_type, decimals));
+        let validity = NullBufferBuilder::new(capacity);
+        Ok(Self { values, validity, data_type: data_type.clone(), meaning, usual_meaning: meaning })
+    }
+
+    /// Has the column read JSON by the logical types of this node, or of none.
+    pub fn mean(&mut self, of: Option<(&Schema, NodeId)>) {
+        let of = of.map(|(schema, node)| (schema, schema.not_null(node)));
+        self.meaning = of.map_or(self.usual_meaning, |(schema, node)| schema[node].meaning);
+        let inner = of.and_then(|(schema, node)| match schema[node].kind {
+            Kind::List(inner) | Kind::Map(_, inner) => Some((schema, inner)),
+            _ => None,
+        });
+        match &mut self.values {
+            Values::Scalar(_) => {}
+            Values::Struct(object) => {
+                self.meaning = Meaning::Plain;
+                object.mean(of);
+            }
+            Values::List(list) => list.elements.mean(inner),
+            Values::Map(map) => map.values.mean(inner),
+        }
     }
 
     #[inline]
@@ -63,10 +89,16 @@ impl Column {
     /// Consumes the value that was peeked, and adds it as a row.
     #[inline]
     pub fn read(&mut self, peek: Peek, tokens: &mut Tokens, unknown: &mut Sightings) -> Result<(), Fault> {
+        if !matches!(self.meaning, Meaning::Plain) && meant::applies(self.meaning, peek) {
+            return meant::read(self.meaning, peek, tokens, |datum| self.push_datum(datum));
+        }
         match (peek, &mut self.values) {
             (Peek::String, _) => return self.read_string(tokens),
             (Peek::Null, _) => return tokens.skip(peek).map(|()| self.push_null()),
-            (Peek::Object, Values::Struct(object)) => object.read_struct(self.validity.len(), tokens, unknown)?,
+            (Peek::Object, Values::Struct(object)) => {
+                object.fill(self.validity.len(), Wanted::All, tokens, unknown)?;
+                object.close_struct(self.validity.len())?;
+            }
             (Peek::Object, Values::Map(map)) => map.read(tokens, unknown)?,
             (Peek::Array, Values::List(list)) => list.read(tokens, unknown)?,
             (_, values) => {
@@ -106,6 +138,46 @@ impl Column {
             _ => return None,
         }
         Some(())
+    }
+
+    #[inline]
+    pub fn push_datum(&mut self, datum: Datum) -> Result<(), Fault> {
+        if let Values::Scalar(scalar) = &mut self.values
+            && scalar.push_datum(datum).is_some()
+        {
+            self.close_row();
+        } else if matches!(datum, Datum::Null) {
+            self.push_null();
+        } else {
+            self.push_as_text(datum)?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_as_text(&mut self, datum: Datum) -> Result<(), Fault> {
+        let text = datum.text()?;
+        // `true` and `1234` would pass for base64.
+        let may_fit = self.data_type != DataType::Binary || matches!(datum, Datum::Text(_));
+        may_fit.then(|| self.push_text(&text)).flatten().ok_or_else(|| self.unfit(&text))
+    }
+
+    pub(super) fn as_struct(&mut self) -> Option<&mut Object> {
+        if let Values::Struct(object) = &mut self.values { Some(object) } else { None }
+    }
+
+    pub(super) fn as_list(&mut self) -> Option<&mut List> {
+        if let Values::List(list) = &mut self.values { Some(list) } else { None }
+    }
+
+    pub(super) fn as_map(&mut self) -> Option<&mut Map> {
+        if let Values::Map(map) = &mut self.values { Some(map) } else { None }
+    }
+
+    /// Counts as a row what has been added to the values.
+    #[inline]
+    pub(super) fn close_row(&mut self) {
+        self.validity.append_non_null();
     }
 
     pub fn push_null(&mut self) {

@@ -1,4 +1,4 @@
-//! Reads a JSON object into a `MAP` column.
+//! A `MAP` column.
 //!
 //! An entry whose key comes again stays in the buffers, marked as replaced, until the array is built.
 
@@ -12,18 +12,20 @@ use arrow::datatypes::{DataType, FieldRef, Fields};
 use arrow::error::ArrowError;
 
 use super::column::Column;
-use super::fault::{Fault, excerpt};
 use super::offsets::Offsets;
 use super::place::Place;
-use super::tokens::{Text, Tokens};
+use super::sink::Sink;
 use super::unknown::Sightings;
+use crate::decode::fault::{Fault, excerpt};
+use crate::decode::json::tokens::{Text, Tokens};
+use crate::decode::typed::Datum;
 
 pub struct Map {
     entries_field: FieldRef,
     key_and_value: Fields,
     nullable_values: bool,
     keys: Column,
-    values: Column,
+    pub values: Column,
     offsets: Offsets,
     /// The rows of `keys` and `values` that a later twin has replaced, in ascending order.
     replaced: Vec<usize>,
@@ -89,6 +91,30 @@ impl Map {
         if let Some((_, position, fault)) = faults.into_iter().find(|(row, ..)| !self.is_replaced(*row)) {
             return Err(fault.at(excerpt(tokens.name_at(position))));
         }
+        self.offsets.push(self.keys.rows());
+        Ok(())
+    }
+
+    /// See [`Sink::map`].
+    pub fn fill_from<'k, S>(
+        &mut self,
+        unknown: &mut Sightings,
+        state: &mut S,
+        key: impl Fn(&mut S) -> Result<Option<Datum<'k>>, Fault>,
+        value: impl Fn(&mut S, Sink) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.entries.clear();
+        while let Some(key) = key(state)? {
+            let (row, mark) = (self.keys.rows(), unknown.mark());
+            self.keys.push_datum(key).map_err(|fault| fault.at("key"))?;
+            let at_key = |fault: Fault| fault.at(excerpt(&key.text().unwrap_or_default()));
+            value(state, Sink::Column(&mut self.values, unknown)).map_err(at_key)?;
+            if self.keys.is_null(row) || (!self.nullable_values && self.values.is_null(row)) {
+                return Err(at_key(Fault::null()));
+            }
+            self.entries.push(Entry { row, sightings: mark..unknown.mark() });
+        }
+        self.mark_replaced(unknown);
         self.offsets.push(self.keys.rows());
         Ok(())
     }

@@ -5,11 +5,9 @@ use std::mem;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use serde::de::IgnoredAny;
 
-use super::Reason;
-use super::fault::Fault;
+use crate::decode::fault::Fault;
+use crate::decode::limits::{MAX_DEPTH, too_deep};
 
-/// The message's own object is the first level.
-const MAX_DEPTH: usize = 128;
 const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
 
 /// A JSON string.
@@ -159,7 +157,7 @@ impl<'a> Tokens<'a> {
     fn descend(&mut self) -> Result<(), Fault> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            return Err(Fault::new(Reason::TooDeep, format!("nested more than {MAX_DEPTH} levels deep; flatten it")));
+            return Err(too_deep());
         }
         Ok(())
     }

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
-    Int64Type, TimeUnit, TimestampMicrosecondType, ToByteSlice,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, DecimalType, Float32Type, Float64Type, Int8Type,
+    Int16Type, Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType, ToByteSlice,
 };
 use arrow::error::ArrowError;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::number::{parse_decimal, parse_float, parse_integer};
 use super::offsets::Offsets;
-use super::timestamp::{parse_date, parse_epoch, parse_timestamp};
 use crate::config::EpochUnit;
+use crate::decode::json::number::{parse_decimal, parse_float, parse_integer};
+use crate::decode::json::timestamp::{MICROS_PER_DAY, RANGE, parse_date, parse_epoch, parse_timestamp};
+use crate::decode::typed::Datum;
 
 /// The room that is set aside for each string at the start.
 const BYTES_PER_STRING: usize = 8;
@@ -99,6 +100,43 @@ impl Scalar {
                 BASE64_STANDARD.decode_vec(text, bytes).ok()?;
                 offsets.push(bytes.len());
             }
+        }
+        Some(())
+    }
+
+    /// Adds a value that is of this very type, and in its range.
+    #[inline]
+    pub fn push_datum(&mut self, datum: Datum) -> Option<()> {
+        let in_range = |micros: i128| i64::try_from(micros).ok().filter(|micros| RANGE.contains(micros));
+        match (self, datum) {
+            (Self::Boolean(values), Datum::Boolean(value)) => values.push(value.into()),
+            (Self::Int8(values), Datum::Integer(value)) => values.push(value.try_into().ok()?),
+            (Self::Int16(values), Datum::Integer(value)) => values.push(value.try_into().ok()?),
+            (Self::Int32(values), Datum::Integer(value)) => values.push(value.try_into().ok()?),
+            (Self::Int64(values), Datum::Integer(value)) => values.push(value.try_into().ok()?),
+            (Self::Float32(values), Datum::Float(value)) => values.push(value),
+            (Self::Float64(values), Datum::Float(value)) => values.push(value.into()),
+            (Self::Float64(values), Datum::Double(value)) => values.push(value),
+            (Self::Decimal { values, precision, scale }, Datum::Decimal(value, places))
+                if places == i32::from(*scale) =>
+            {
+                values.push(Some(value).filter(|value| Decimal128Type::is_valid_decimal_precision(*value, *precision))?)
+            }
+            (Self::Date(values), Datum::Date(days)) => {
+                values.push(in_range(days * i128::from(MICROS_PER_DAY)).map(|_| days as i32)?)
+            }
+            (Self::Timestamp { values, .. }, Datum::Instant(micros) | Datum::WallClock(micros)) => {
+                values.push(in_range(micros)?)
+            }
+            (Self::String(offsets, bytes), Datum::Text(text)) => {
+                bytes.extend_from_slice(text.as_bytes());
+                offsets.push(bytes.len());
+            }
+            (Self::Binary(offsets, bytes), Datum::Bytes(value)) => {
+                bytes.extend_from_slice(value);
+                offsets.push(bytes.len());
+            }
+            _ => return None,
         }
         Some(())
     }

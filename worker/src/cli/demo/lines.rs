@@ -1,0 +1,113 @@
+//! `lakeweir demo --input`: the user's own JSON lines, through the embedded broker into a table.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::cli::output::{Output, say};
+use crate::cli::query::query;
+use crate::cli::setup::{ConfigFile, Setup};
+use crate::cli::{Usage, progress};
+use crate::pipeline;
+use crate::source::EmbeddedBroker;
+use crate::strategy::Outcome;
+use crate::telemetry::Metrics;
+
+const TOPIC: &str = "records";
+/// What the broker adds to a record, at the most. This also keeps a wave within the producer's queue.
+const RECORD_BYTES: usize = 64;
+
+#[derive(clap::Args)]
+#[group(id = "lines")]
+pub struct Arguments {
+    /// A file with one JSON object on each line, in place of the orders
+    #[arg(long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
+    /// Merge its records by these fields [default: append them]
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',', requires = "input")]
+    unique_key: Vec<String>,
+    /// The fields whose greatest value marks a key's newest record [default: the last line]
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',', requires = "unique_key")]
+    order_by: Vec<String>,
+}
+
+pub async fn execute(input: &Path, arguments: &Arguments, folder: &Path) -> Result<()> {
+    let file = File::open(input).map_err(|error| Usage(format!("cannot read {}: {error}", input.display())))?;
+    let (broker, config) = (EmbeddedBroker::start(TOPIC, 1)?, folder.join("lakeweir.toml"));
+    let (address, key, order) = (&broker.address, json!(arguments.unique_key), json!(arguments.order_by));
+    let settings = format!(
+        "[kafka]\nbrokers = \"{address}\"\n\n[pipelines.{TOPIC}]\ntopics = \"{TOPIC}\"\ntable = \"{TOPIC}\"\n\
+         unique_key = {key}\norder_by = {order}\ncommit_interval = \"50ms\"\n"
+    );
+    fs::write(&config, settings)?;
+    let setup = Setup::load(ConfigFile { path: config.clone() })?;
+    let (context, span) = setup.connect(&setup.pipeline(None)?, 1)?;
+    let (stop, metrics, total) = (CancellationToken::new(), context.metrics.clone(), file.metadata()?.len());
+
+    let (mut lines, mut worker) = (BufReader::new(file).split(b'\n').zip(1..), None);
+    let (mut wave_bytes, mut sent, mut read, progress) = (0, 0, 0, progress::bar("bytes"));
+    loop {
+        let line = lines.next().map(|(line, number)| line.map(|line| (line, number))).transpose();
+        let line = line.with_context(|| format!("cannot read {}", input.display()))?;
+        let bytes = line.as_ref().map_or(0, |(line, _)| line.len() + RECORD_BYTES);
+        // The worker starts after the first wave, so that it has all of that to infer the schema from.
+        if sent > 0 && (line.is_none() || wave_bytes + bytes > EmbeddedBroker::HELD_BYTES) {
+            broker.flush()?;
+            let run = || tokio::spawn(pipeline::run(context.clone(), false, stop.clone()).instrument(span.clone()));
+            wait_for(sent, &metrics, worker.get_or_insert_with(run)).await?;
+            progress(read, total);
+            wave_bytes = 0;
+        }
+        let Some((line, number)) = line else { break };
+        ensure!(
+            bytes <= EmbeddedBroker::HELD_BYTES,
+            "line {number} is longer than the 4 MiB that the embedded broker holds"
+        );
+        read += line.len() as u64 + 1;
+        let message = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        if !message.is_empty() {
+            broker.send(TOPIC, 0, None, Some(message))?;
+            (wave_bytes, sent) = (wave_bytes + bytes, sent + 1);
+        }
+    }
+    stop.cancel();
+    worker.with_context(|| format!("{} holds no record", input.display()))?.await??;
+    drop(progress);
+    report(&setup, &metrics, &config).await
+}
+
+async fn wait_for(records: u64, metrics: &Metrics, worker: &mut JoinHandle<Result<()>>) -> Result<()> {
+    while outcomes(metrics).map(|(_, count)| count).sum::<u64>() < records {
+        if let Ok(ended) = tokio::time::timeout(Duration::from_millis(10), &mut *worker).await {
+            ended??;
+            bail!("the worker has ended early");
+        }
+    }
+    Ok(())
+}
+
+fn outcomes(metrics: &Metrics) -> impl Iterator<Item = (&'static str, u64)> {
+    let all = <Outcome as strum::VariantArray>::VARIANTS.iter();
+    all.map(|&outcome| (outcome.into(), metrics.records(outcome).get())).filter(|(_, count)| *count > 0)
+}
+
+async fn report(setup: &Setup, metrics: &Metrics, config: &Path) -> Result<()> {
+    say("What became of each record:")?;
+    Output::default().print_counts(&outcomes(metrics).collect::<Vec<_>>())?;
+    say("\nA few rows:")?;
+    let rows = "SELECT * EXCEPT (_kafka_topic, _kafka_partition, _kafka_offset, _kafka_timestamp) FROM records LIMIT 5";
+    Output::default().print(&query(setup, rows).await?)?;
+    let sql = match metrics.records(Outcome::DeadLetter).get() {
+        0 => "SELECT count(*) FROM records",
+        _ => "SELECT reason, error FROM records_dead_letters LIMIT 3",
+    };
+    say(format!("\nThe table is {}. To query it:", config.with_file_name(TOPIC).display()))?;
+    say(format!("  lakeweir query -c {} \\\n    '{sql}'", shlex::try_quote(&config.to_string_lossy())?))
+}

@@ -1,0 +1,253 @@
+//! The pipeline keys that say what a topic's messages are.
+
+use std::path::{Path, PathBuf};
+
+use strum::{Display, EnumString, VariantNames};
+
+use super::entry::Entry;
+use super::section::Section;
+use super::settings::columns;
+use super::{ConfigError, Strategy, location};
+use crate::decode::SchemaFile;
+
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $default:ident $(, $other:ident)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+        #[strum(serialize_all = "snake_case")]
+        pub enum $name {
+            #[default]
+            $default,
+            $($other),*
+        }
+    };
+}
+
+words!(Format { Json, Avro, Protobuf, Raw });
+words!(KeyFormat { Auto, String, Json, Avro, Protobuf, Int32, Int64 });
+words!(Envelope { None, Debezium });
+words!(OnTruncate { Fail, Apply, Ignore });
+words!(OnSchemaChange { Ignore, Fail, AppendNewColumns });
+words!(
+    /// What a string in a `DECIMAL` column is, in a change event that has no schema.
+    DecimalEncoding { None, Base64, Text }
+);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Messages {
+    pub format: Format,
+    pub key_format: KeyFormat,
+    pub key_columns: Vec<String>,
+    pub envelope: Envelope,
+    pub on_truncate: OnTruncate,
+    pub decimal_encoding: DecimalEncoding,
+    pub on_schema_change: OnSchemaChange,
+    pub schema_file: Option<SchemaFile>,
+    pub key_schema_file: Option<SchemaFile>,
+}
+
+/// The same as they are written.
+#[derive(Clone)]
+pub(super) struct MessageSettings {
+    format: Option<Format>,
+    key_format: Option<KeyFormat>,
+    key_columns: Option<Vec<String>>,
+    envelope: Option<Envelope>,
+    on_truncate: Option<OnTruncate>,
+    decimal_encoding: Option<DecimalEncoding>,
+    on_schema_change: Option<OnSchemaChange>,
+    /// For the value, and for the key.
+    files: [(Option<PathBuf>, Option<String>); 2],
+}
+
+const FILE_KEYS: [[&str; 3]; 2] =
+    [["format", "schema_file", "message_type"], ["key_format", "key_schema_file", "key_message_type"]];
+
+impl KeyFormat {
+    /// Whether a key is one value, with no frame.
+    pub fn is_bare(self) -> bool {
+        matches!(self, Self::String | Self::Int32 | Self::Int64)
+    }
+}
+
+impl Messages {
+    pub fn is_debezium(&self) -> bool {
+        self.envelope == Envelope::Debezium
+    }
+
+    /// The first of `format` and `key_format` that only a registry can give the schemas of.
+    pub(super) fn needs_registry(&self) -> Option<&'static str> {
+        let needs = [
+            ("format", matches!(self.format, Format::Avro | Format::Protobuf) && self.schema_file.is_none()),
+            (
+                "key_format",
+                matches!(self.key_format, KeyFormat::Avro | KeyFormat::Protobuf) && self.key_schema_file.is_none(),
+            ),
+        ];
+        needs.into_iter().find_map(|(key, needs)| needs.then_some(key))
+    }
+}
+
+impl MessageSettings {
+    pub fn read(section: &Section, folder: &Path) -> Result<Self, ConfigError> {
+        let file = |[_, file, name]: [&str; 3]| {
+            let path = section.read(file, |entry| entry.parse(|text| location::local(text, folder)))?;
+            Ok((path, section.read(name, Entry::text)?))
+        };
+        Ok(Self {
+            format: section.read("format", |entry| entry.choice(Format::VARIANTS))?,
+            key_format: section.read("key_format", |entry| entry.choice(KeyFormat::VARIANTS))?,
+            key_columns: section.read("key_columns", columns)?,
+            envelope: section.read("envelope", |entry| entry.choice(Envelope::VARIANTS))?,
+            on_truncate: section.read("on_truncate", |entry| entry.choice(OnTruncate::VARIANTS))?,
+            decimal_encoding: section.read("decimal_encoding", |entry| entry.choice(DecimalEncoding::VARIANTS))?,
+            on_schema_change: section.read("on_schema_change", |entry| entry.choice(OnSchemaChange::VARIANTS))?,
+            files: [file(FILE_KEYS[0])?, file(FILE_KEYS[1])?],
+        })
+    }
+
+    pub fn is_debezium(&self) -> bool {
+        self.envelope == Some(Envelope::Debezium)
+    }
+
+    pub fn is_raw(&self) -> bool {
+        self.format == Some(Format::Raw)
+    }
+
+    /// Fills each gap with the default, where that means something for the format.
+    pub fn or(mut self, defaults: &Self) -> Self {
+        self.format = self.format.or(defaults.format);
+        if self.is_raw() {
+            return self;
+        }
+        self.key_format = self.key_format.or(defaults.key_format);
+        self.key_columns = self.key_columns.or(defaults.key_columns.clone());
+        self.envelope = self.envelope.or(defaults.envelope);
+        self.on_schema_change = self.on_schema_change.or(defaults.on_schema_change);
+        self.decimal_encoding = self.decimal_encoding.or(defaults.decimal_encoding.filter(|_| self.is_debezium()));
+        let formats = self.file_formats();
+        for ((own, default), format) in self.files.iter_mut().zip(&defaults.files).zip(formats) {
+            if own.0.is_none() && format.is_some() {
+                *own = (default.0.clone(), own.1.take().or(default.1.clone()));
+            }
+        }
+        self
+    }
+
+    /// The last gap, since it depends on the strategy, and that on the envelope.
+    pub fn or_on_truncate(&mut self, defaults: &Self, can_truncate: bool) {
+        let fits = |choice: &OnTruncate| self.is_debezium() && (can_truncate || *choice != OnTruncate::Apply);
+        self.on_truncate = self.on_truncate.or(defaults.on_truncate.filter(fits));
+    }
+
+    /// Fails with a key and what is wrong with it.
+    pub fn resolve(self) -> Result<Messages, (&'static str, String)> {
+        let [schema_file, key_schema_file] = [0, 1].map(|side| self.load(side));
+        let messages = Messages {
+            format: self.format.unwrap_or_default(),
+            key_format: self.key_format.unwrap_or_default(),
+            envelope: self.envelope.unwrap_or_default(),
+            on_truncate: self.on_truncate.unwrap_or_default(),
+            decimal_encoding: self.decimal_encoding.unwrap_or_default(),
+            on_schema_change: self.on_schema_change.unwrap_or_default(),
+            key_columns: self.key_columns.unwrap_or_default(),
+            schema_file: schema_file?,
+            key_schema_file: key_schema_file?,
+        };
+        let (is_plain, is_raw) = (!messages.is_debezium(), messages.format == Format::Raw);
+        let (without_envelope, under_raw) = ("without envelope = \"debezium\"", "under format = \"raw\"");
+        let ignored = [
+            ("on_truncate", is_plain && messages.on_truncate != OnTruncate::Fail, without_envelope),
+            ("decimal_encoding", is_plain && messages.decimal_encoding != DecimalEncoding::None, without_envelope),
+            ("envelope", is_raw && !is_plain, under_raw),
+            ("key_format", is_raw && messages.key_format != KeyFormat::Auto, under_raw),
+            ("key_columns", is_raw && !messages.key_columns.is_empty(), under_raw),
+            ("on_schema_change", is_raw && messages.on_schema_change != OnSchemaChange::Ignore, under_raw),
+        ];
+        if let Some((key, _, place)) = ignored.into_iter().find(|(_, is_ignored, _)| *is_ignored) {
+            return Err((key, format!("would be ignored {place}; remove it")));
+        }
+        if messages.key_format.is_bare() && messages.key_columns.len() > 1 {
+            return Err((
+                "key_columns",
+                format!("a key of the format {} is one value; name one column", messages.key_format),
+            ));
+        }
+        Ok(messages)
+    }
+
+    /// For the value and for the key, the format if it is one that has schema files.
+    fn file_formats(&self) -> [Option<Format>; 2] {
+        let of_key = self.key_format.and_then(|format| format.to_string().parse().ok());
+        [self.format, of_key].map(|format| format.filter(|format| matches!(format, Format::Avro | Format::Protobuf)))
+    }
+
+    fn load(&self, side: usize) -> Result<Option<SchemaFile>, (&'static str, String)> {
+        let ([format_key, file_key, name_key], (path, name)) = (FILE_KEYS[side], &self.files[side]);
+        let format = self.file_formats()[side];
+        if name.is_some() && (path.is_none() || format != Some(Format::Protobuf)) {
+            return Err((name_key, format!("names a message in a Protobuf `{file_key}`; set that, or remove this")));
+        }
+        let Some(path) = path else { return Ok(None) };
+        let format =
+            format.ok_or_else(|| (file_key, format!("needs `{format_key}` to be avro or protobuf; set it")))?;
+        let loaded = SchemaFile::load(path, format, name.as_deref());
+        loaded.map(Some).map_err(|fault| (file_key, format!("cannot use {}: {fault}", path.display())))
+    }
+}
+
+impl Strategy {
+    /// The others keep every row or version, which a truncate would take.
+    pub(super) fn can_truncate(self) -> bool {
+        !matches!(self, Self::Dedup | Self::Snapshot)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::fixture::{assert_refused, pipeline, yaml};
+
+    #[test]
+    fn the_defaults_may_be_written_out() {
+        let written = pipeline(
+            "format: json, key_format: auto, key_columns: [], envelope: none, on_truncate: fail, on_delete: remove, \
+             decimal_encoding: none, merge_exclude_columns: [], row_key: [], on_schema_change: ignore",
+        );
+        assert_eq!(written.unwrap(), pipeline("").unwrap());
+    }
+
+    #[test]
+    fn what_would_be_ignored_or_cannot_work_is_refused() {
+        for (keys, key, says) in [
+            ("format: jsno", "format", "did you mean `json`"),
+            ("format: avro", "format", "schema_registry"),
+            ("key_format: protobuf", "key_format", "schema_registry"),
+            ("on_truncate: apply", "on_truncate", "envelope"),
+            ("decimal_encoding: text", "decimal_encoding", "envelope"),
+            ("format: raw, envelope: debezium", "envelope", "raw"),
+            ("format: raw, schema: a INT", "schema", "raw"),
+            ("key_format: int32, key_columns: [a, b]", "key_columns", "one column"),
+            ("schema_file: a.avsc", "schema_file", "avro or protobuf"),
+            ("format: avro, schema_file: absent.avsc", "schema_file", "/etc/lakeweir/absent.avsc"),
+            ("message_type: a.B", "message_type", "schema_file"),
+            ("envelope: debezium, on_truncate: apply, on_delete: mark", "on_truncate", "keeps"),
+            ("envelope: debezium, on_truncate: apply, strategy: snapshot, order_by: t", "on_truncate", "keeps"),
+        ] {
+            assert_refused(pipeline(keys), &format!("pipelines.p.{key}"), says);
+        }
+    }
+
+    #[test]
+    fn a_default_reaches_only_the_pipelines_that_it_fits() {
+        let text = "kafka: {brokers: k}\ndefaults: {topics: t, envelope: debezium, on_truncate: apply, schema: id INT}\n\
+                    pipelines: {a: {table: a}, b: {table: b, format: raw}, c: {table: c, strategy: dedup}}";
+        let seen: Vec<_> = yaml(text).unwrap().pipelines.iter().map(|p| (p.strategy, p.messages.on_truncate)).collect();
+        let expected = [
+            (Strategy::Merge, OnTruncate::Apply),
+            (Strategy::Append, OnTruncate::Fail),
+            (Strategy::Dedup, OnTruncate::Fail),
+        ];
+        assert_eq!(seen, expected);
+    }
+}

@@ -1,0 +1,88 @@
+//! `[schema_registry]`: where it is, and how to be let in.
+
+use std::path::{Path, PathBuf};
+
+use url::Url;
+
+use super::entry::Entry;
+use super::section::Section;
+use super::{ConfigError, Secret, location};
+
+const KEYS: [&str; 7] = ["url", "username", "password", "token", "ca_file", "certificate_file", "key_file"];
+
+#[derive(Clone, Debug)]
+pub struct RegistryConfig {
+    /// It holds no credential.
+    pub url: Url,
+    pub basic: Option<(Secret, Secret)>,
+    pub token: Option<Secret>,
+    pub ca_file: Option<PathBuf>,
+    /// The client's certificate, and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+impl RegistryConfig {
+    pub(super) fn read(table: &Entry, folder: &Path) -> Result<Option<Self>, ConfigError> {
+        if table.children()?.is_empty() {
+            return Ok(None);
+        }
+        let section = Section::open(table, &KEYS)?;
+        let file = |key| section.read(key, |entry| entry.parse(|text| location::local(text, folder)));
+        let url = section.read("url", |entry| entry.parse(url))?;
+        let config = Self {
+            url: url
+                .ok_or_else(|| section.table("url").fault("is required; write one such as http://localhost:8081"))?,
+            basic: both(&section, ["username", "password"], |key| section.read(key, Entry::secret))?,
+            token: section.read("token", Entry::secret)?,
+            ca_file: file("ca_file")?,
+            identity: both(&section, ["certificate_file", "key_file"], file)?,
+        };
+        if config.basic.is_some() && config.token.is_some() {
+            return Err(section.table("token").fault("contradicts `username`; keep one way to log in"));
+        }
+        Ok(Some(config))
+    }
+}
+
+fn both<T>(
+    section: &Section,
+    keys: [&'static str; 2],
+    read: impl Fn(&'static str) -> Result<Option<T>, ConfigError>,
+) -> Result<Option<(T, T)>, ConfigError> {
+    match (read(keys[0])?, read(keys[1])?) {
+        (Some(_), None) => Err(section.table(keys[1]).fault(format!("is required with `{}`", keys[0]))),
+        (None, Some(_)) => Err(section.table(keys[0]).fault(format!("is required with `{}`", keys[1]))),
+        (first, second) => Ok(first.zip(second)),
+    }
+}
+
+/// No error quotes it, since it may hold a credential.
+fn url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && !text.contains(','));
+    let url = url.ok_or("is not one URL; start it with https:// or http://")?;
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
+        return Err("holds credentials or a query; move them to `username` and `password`".into());
+    }
+    Ok(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::fixture::{assert_refused, with_sections};
+
+    #[test]
+    fn faults_are_named_and_no_secret_is_shown() {
+        for (keys, key, says) in [
+            ("url: 'http://me:tulip@registry'", "url", "`password`"),
+            ("url: 'registry:8081'", "url", "https://"),
+            ("token: tulip", "url", "required"),
+            ("url: 'http://r', password: tulip", "username", "required"),
+            ("url: 'http://r', username: me, password: tulip, token: tulip", "token", "contradicts"),
+        ] {
+            let result = with_sections(&format!("schema_registry: {{{keys}}}"));
+            assert!(!assert_refused(result, &format!("schema_registry.{key}"), says).message.contains("tulip"));
+        }
+        let config = with_sections("schema_registry: {url: 'http://r', token: tulip}").unwrap();
+        assert!(config.registry.is_some() && !format!("{config:?}").contains("tulip"));
+    }
+}

@@ -1,0 +1,10 @@
+//! Protobuf's descriptors and its wire format.
+
+mod imports;
+mod reader;
+mod schema;
+mod wire;
+
+pub use reader::{members, walk};
+pub use schema::{load, parse};
+pub use wire::{Entry, message_indexes};

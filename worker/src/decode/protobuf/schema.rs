@@ -1,0 +1,176 @@
+//! From `.proto` text or descriptors to a [`Schema`]. `protox` compiles them.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
+use prost_reflect::{DescriptorPool, FieldDescriptor, FileDescriptor, Kind as Type, MessageDescriptor};
+use protox::Compiler;
+use protox::file::{ChainFileResolver, File, FileResolver, IncludeFileResolver};
+
+use super::imports::BuiltIn;
+use crate::decode::Source;
+use crate::decode::typed::{Coding, Encoding, Kind, Meaning, Member, NodeId, Record, Schema};
+
+/// The last source is the schema, and those before it are what it imports.
+pub fn parse(sources: &[Source]) -> Result<Schema, String> {
+    let mut resolver = ChainFileResolver::new();
+    resolver.add(Registered(sources.iter().map(|source| (source.name.clone(), source.text.clone())).collect()));
+    let file = compiled(resolver, sources.last().map_or("", |source| &source.name))?;
+    let mut builder = Builder::new();
+    let mut pending = file.messages().enumerate().map(|(at, message)| (vec![at], message)).collect_vec();
+    while let Some((path, message)) = pending.pop() {
+        let children = message.child_messages().enumerate();
+        pending.extend(children.map(|(at, child)| ([path.as_slice(), &[at]].concat(), child)));
+        let node = builder.message(message);
+        builder.schema.messages.insert(path, node);
+    }
+    builder.schema.root = *builder.schema.messages.get([0].as_slice()).ok_or("it has no message")?;
+    Ok(builder.finish())
+}
+
+/// Reads a `.proto` file, whose imports lie beside it, or else a `FileDescriptorSet`.
+pub fn load(path: &Path, message_type: Option<&str>) -> Result<Schema, String> {
+    let file = if path.extension().is_some_and(|extension| extension == "proto") {
+        let mut resolver = ChainFileResolver::new();
+        resolver.add(IncludeFileResolver::new(path.parent().unwrap_or(path).into()));
+        compiled(resolver, &path.file_name().unwrap_or_default().to_string_lossy())?
+    } else {
+        let mut pool = DescriptorPool::global();
+        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+        let advice = "write it with `protoc --include_imports --descriptor_set_out`";
+        pool.decode_file_descriptor_set(bytes.as_slice()).map_err(|error| format!("{error}; {advice}"))?;
+        pool.files().last().ok_or(advice)?
+    };
+    let message = match message_type {
+        Some(name) => file.parent_pool().get_message_by_name(name),
+        None => file.messages().exactly_one().ok(),
+    };
+    let names = || file.messages().map(|message| message.full_name().to_owned()).join(", ");
+    let mut builder = Builder::new();
+    builder.schema.root = builder.message(
+        message.ok_or_else(|| format!("set `message_type`, or for keys `key_message_type`, to one of {}", names()))?,
+    );
+    Ok(builder.finish())
+}
+
+fn compiled(mut resolver: ChainFileResolver, name: &str) -> Result<FileDescriptor, String> {
+    resolver.add(BuiltIn);
+    let mut compiler = Compiler::with_file_resolver(resolver);
+    compiler.open_file(name).map_err(|error| format!("{error:?}"))?;
+    compiler.descriptor_pool().get_file_by_name(name).ok_or_else(|| format!("{name} is missing"))
+}
+
+/// By name. A registry holds text, or the descriptor in base64 that a serializer sent.
+struct Registered(HashMap<String, String>);
+
+impl FileResolver for Registered {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        let text = self.0.get(name).ok_or_else(|| protox::Error::file_not_found(name))?;
+        let Ok(bytes) = BASE64_STANDARD.decode(text) else { return File::from_source(name, text) };
+        let file = File::decode_file_descriptor_proto(bytes.as_slice()).map_err(protox::Error::new)?;
+        let mut descriptor = file.file_descriptor_proto().clone();
+        descriptor.name = Some(name.into());
+        Ok(File::from_file_descriptor_proto(descriptor))
+    }
+}
+
+struct Builder {
+    schema: Schema,
+    nodes: HashMap<String, NodeId>,
+    /// Messages that have a node, but no members yet.
+    pending: Vec<(NodeId, MessageDescriptor)>,
+}
+
+impl Builder {
+    fn new() -> Self {
+        Self { schema: Schema::new(Encoding::Protobuf), nodes: HashMap::new(), pending: Vec::new() }
+    }
+
+    fn message(&mut self, message: MessageDescriptor) -> NodeId {
+        *self.nodes.entry(message.full_name().into()).or_insert_with(|| {
+            let node = self.schema.add(Kind::Null, meaning(message.full_name()));
+            self.pending.push((node, message));
+            node
+        })
+    }
+
+    fn finish(mut self) -> Schema {
+        while let Some((node, message)) = self.pending.pop() {
+            let declared = message.descriptor_proto().field.iter();
+            let fields = declared.filter_map(|field| message.get_field(field.number().cast_unsigned()));
+            self.schema[node].kind = Kind::Record(Record::new(fields.map(|field| self.member(&field)).collect()));
+        }
+        self.schema
+    }
+
+    fn member(&mut self, field: &FieldDescriptor) -> Member {
+        let node = match field.kind() {
+            Type::Message(entry) if field.is_map() => {
+                let [key, value] =
+                    [entry.map_entry_key_field(), entry.map_entry_value_field()].map(|half| self.single(half.kind()));
+                self.schema.add(Kind::Map(key, value), Meaning::Plain)
+            }
+            element if field.is_list() => {
+                let element = self.single(element);
+                self.schema.add(Kind::List(element), Meaning::Plain)
+            }
+            single => self.single(single),
+        };
+        let (has_presence, oneof) = (field.supports_presence(), field.field_descriptor_proto().oneof_index);
+        Member { name: field.name().into(), node, number: field.number(), has_presence, oneof }
+    }
+
+    fn single(&mut self, of: Type) -> NodeId {
+        let kind = match of {
+            Type::Message(message) => return self.message(message),
+            Type::Enum(names) if names.full_name() == "google.protobuf.NullValue" => Kind::Null,
+            // Of several names for a number, the first counts.
+            Type::Enum(names) => Kind::Enum(
+                names
+                    .enum_descriptor_proto()
+                    .value
+                    .iter()
+                    .rev()
+                    .map(|of| (of.number().into(), of.name().into()))
+                    .collect(),
+            ),
+            Type::Double => Kind::Double,
+            Type::Float => Kind::Float,
+            Type::Bool => Kind::Boolean,
+            Type::String => Kind::Text,
+            Type::Bytes => Kind::Bytes,
+            Type::Int32 => Kind::Integer(Coding::Int32),
+            Type::Int64 => Kind::Integer(Coding::Int64),
+            Type::Uint32 => Kind::Integer(Coding::Uint32),
+            Type::Uint64 => Kind::Integer(Coding::Uint64),
+            Type::Sint32 => Kind::Integer(Coding::Sint32),
+            Type::Sint64 => Kind::Integer(Coding::Sint64),
+            Type::Fixed32 => Kind::Integer(Coding::Fixed32),
+            Type::Fixed64 => Kind::Integer(Coding::Fixed64),
+            Type::Sfixed32 => Kind::Integer(Coding::Sfixed32),
+            Type::Sfixed64 => Kind::Integer(Coding::Sfixed64),
+        };
+        self.schema.add(kind, Meaning::Plain)
+    }
+}
+
+fn meaning(name: &str) -> Meaning {
+    match name {
+        "google.protobuf.Timestamp" => Meaning::SplitInstant,
+        "google.protobuf.Duration" => Meaning::SplitDuration,
+        "google.protobuf.Struct" | "google.protobuf.ListValue" => Meaning::Document,
+        "google.protobuf.Value" => Meaning::Choice,
+        "google.type.Date" => Meaning::SplitDate,
+        "google.type.TimeOfDay" => Meaning::SplitTime,
+        "google.type.Decimal" => Meaning::Wrapper,
+        "confluent.type.Decimal" => Meaning::ScaledDecimal,
+        _ => match name.strip_prefix("google.protobuf.").and_then(|name| name.strip_suffix("Value")) {
+            Some("Double" | "Float" | "Int64" | "UInt64" | "Int32" | "UInt32" | "Bool" | "String" | "Bytes") => {
+                Meaning::Wrapper
+            }
+            _ => Meaning::Plain,
+        },
+    }
+}

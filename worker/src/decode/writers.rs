@@ -1,0 +1,64 @@
+//! The schemas that messages were written with: from a registry, by id, or from a local file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::typed::Schema;
+use super::{Rejection, avro, json, protobuf};
+use crate::config::Format;
+
+/// A schema, or what becomes of the messages that name it.
+pub type Writer = Result<Arc<Schema>, Rejection>;
+
+/// Those that the records of one chunk name. None where there is no registry.
+pub type Writers = Option<BTreeMap<u32, Writer>>;
+
+/// One schema's text, under the name by which others refer to it.
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+/// `sources` end with the schema itself, and each follows those that it refers to.
+pub fn compile(schema_type: &str, sources: &[Source]) -> Result<Schema, String> {
+    match schema_type {
+        "AVRO" => avro::parse(sources.iter().map(|source| source.text.as_str())),
+        "PROTOBUF" => protobuf::parse(sources),
+        "JSON" => json::schema::parse(sources),
+        other => Err(format!("its type {other:?} is not known")),
+    }
+}
+
+/// The schema of messages that have no frame.
+#[derive(Clone)]
+pub struct SchemaFile {
+    path: PathBuf,
+    pub(super) schema: Arc<Schema>,
+}
+
+impl SchemaFile {
+    pub fn load(path: &Path, format: Format, message_type: Option<&str>) -> Result<Self, String> {
+        let schema = match format {
+            Format::Protobuf => protobuf::load(path, message_type)?,
+            _ => {
+                let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+                avro::parse([text.trim_start_matches('\u{feff}')].into_iter())?
+            }
+        };
+        Ok(Self { path: path.into(), schema: schema.into() })
+    }
+}
+
+impl fmt::Debug for SchemaFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.fmt(f)
+    }
+}
+
+impl PartialEq for SchemaFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+}

@@ -1,0 +1,91 @@
+//! Finds the message's fields: in `schema`, in the table, or else in the records at hand.
+
+use anyhow::{Context as _, Result, ensure};
+use arrow::datatypes::Fields;
+use itertools::Itertools;
+
+use super::binding::strategy_columns;
+use super::columns::KafkaColumn;
+use super::input::Input;
+use super::shape::inferred_schema_key;
+use super::{Context, sample};
+use crate::config::{OnSchemaChange, parse_ddl};
+use crate::decode::{gained_names, union};
+use crate::source::Offsets;
+use crate::table::Table;
+
+/// What a record with new fields makes of the message's fields.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{record} has fields that have no column: {}", names.iter().map(|name| format!("{name:?}")).join(", "))]
+pub struct Growth {
+    record: String,
+    names: Vec<String>,
+    from: Fields,
+    to: Fields,
+}
+
+impl Growth {
+    /// `grown` is `known` with the new fields.
+    pub fn new(record: String, input: &Input, known: &Fields, grown: Fields) -> Self {
+        Self {
+            record,
+            names: gained_names(known, &grown),
+            from: input.message.clone(),
+            to: union(&input.message, &grown),
+        }
+    }
+
+    /// Unless new fields are to be added, the pipeline stops here.
+    pub fn allowed(self, context: &Context) -> Result<Self> {
+        ensure!(
+            context.config.messages.on_schema_change == OnSchemaChange::AppendNewColumns,
+            "{self}, and on_schema_change is fail. Add them to `schema`, or set on_schema_change to \"append_new_columns\" \
+             or \"ignore\""
+        );
+        Ok(self)
+    }
+
+    pub fn input(&self, context: &Context) -> Result<Input> {
+        Input::new(&context.config, self.to.clone())
+    }
+
+    /// False once another worker has added fields, with which the record must be read again.
+    pub fn starts_from(&self, input: &Input) -> bool {
+        self.from == input.message
+    }
+}
+
+/// The input of a table that exists.
+pub async fn existing_input(context: &Context, table: &Table) -> Result<Input> {
+    ensure!(table.snapshot().exists(), "{} does not exist yet; `lakeweir run` creates it", context.config.table);
+    input(context, table, &mut None).await?.context("there is no `schema`, and no record to infer one from")
+}
+
+/// None while there is neither a schema nor a record.
+pub async fn input(context: &Context, table: &Table, resolved: &mut Option<Offsets>) -> Result<Option<Input>> {
+    let config = &context.config;
+    let message = match &config.schema {
+        Some(schema) if config.messages.on_schema_change != OnSchemaChange::AppendNewColumns => Some(schema.clone()),
+        Some(schema) => Some(union(schema, &stored(context, table)?.unwrap_or_default())),
+        None => match stored(context, table)? {
+            None => sample::infer(context, table.snapshot(), resolved).await?,
+            stored => stored,
+        },
+    };
+    message.map(|message| Input::new(config, message)).transpose()
+}
+
+fn stored(context: &Context, table: &Table) -> Result<Option<Fields>> {
+    let config = &context.config;
+    if table.snapshot().exists() && config.transform.is_none() {
+        let fields = table.definition()?.fields;
+        let added = strategy_columns(config, &union(&config.schema.clone().unwrap_or_default(), &fields))?;
+        let is_added =
+            |name: &String| KafkaColumn::named(name).is_some() || added.iter().any(|field| field.name() == name);
+        return Ok(Some(fields.iter().filter(|field| !is_added(field.name())).cloned().collect()));
+    }
+    let unreadable =
+        |fault| config.fault("schema", format!("is needed, since the table's copy cannot be read: {fault}"));
+    let ddl = table.snapshot().metadata.property(&inferred_schema_key(config));
+    Ok(ddl.map(|ddl| parse_ddl(ddl).map_err(unreadable)).transpose()?)
+}

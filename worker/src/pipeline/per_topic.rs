@@ -1,0 +1,111 @@
+//! Runs a `{topic}` pipeline: one table for each topic, in one consumer group and one budget.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use futures::future::BoxFuture;
+use itertools::Itertools;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, error, error_span, info, warn};
+
+use super::{Context, stops};
+use crate::config::Start;
+use crate::source::{GroupOrder, Membership, Shared, Topics};
+use crate::table::Table;
+use crate::telemetry::State;
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+
+pub async fn run(
+    template: &Context,
+    membership: &mut Membership,
+    until_end: bool,
+    stop: &CancellationToken,
+) -> Result<()> {
+    let room = template.budget.shared.as_ref().context("the pipeline has no shared budget")?.batches.clone();
+    let shared = Shared::new(template.cluster.clone(), membership, room);
+    let (mut tables, mut started, mut subscribed) = (JoinSet::new(), BTreeSet::new(), None::<Vec<String>>);
+    while let Some(topics) = stop.run_until_cancelled(template.cluster.topics(&template.config.topics)).await {
+        let topics = topics?;
+        if until_end {
+            stops::check_topics_exist(template, &topics)?;
+        }
+        let names = topics.keys().cloned().collect_vec();
+        if subscribed.as_ref() != Some(&names) {
+            template
+                .missing_topics(&topics)
+                .iter()
+                .for_each(|missing| warn!("the topic {missing} does not exist; waiting for it"));
+            let are_later = subscribed.is_some() || has_begun(template, &topics).await;
+            for topic in names.iter().filter(|topic| started.insert(String::clone(topic))) {
+                let context = template.for_topic(topic).map(|mut context| {
+                    context.cluster = shared.share(topic);
+                    context.config.start =
+                        context.config.start.map(|start| if are_later { Start::Earliest } else { start });
+                    context
+                });
+                let (topic, run) = (topic.clone(), keep(context, until_end, stop.clone()));
+                let span = error_span!("table", topic);
+                tables.spawn(async move { (topic, run.await) }.instrument(span));
+            }
+            info!("reading {} topics, each into its own table", names.len());
+            drop(membership.orders.send(GroupOrder::Subscribe(names.clone())));
+            subscribed = Some(names);
+        }
+        template.metrics.set_state(State::Running);
+        if until_end {
+            break;
+        }
+        membership.assigned.has_changed().context("Kafka has ended this worker's group membership for good")?;
+        stop.run_until_cancelled(sleep(LOOK_INTERVAL)).await;
+    }
+    let outcomes: BTreeMap<_, _> = tables.join_all().await.into_iter().collect();
+    let failed = outcomes.iter().filter(|(_, has_succeeded)| !**has_succeeded).map(|(topic, _)| topic).join(", ");
+    match (until_end, subscribed) {
+        (true, None) => bail!("it was told to leave before it had begun"),
+        (true, _) if !failed.is_empty() => {
+            bail!("the tables of these topics have stopped, and the log above says why: {failed}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Returns whether the table's last run ended well.
+fn keep(context: Result<Context>, until_end: bool, stop: CancellationToken) -> BoxFuture<'static, bool> {
+    Box::pin(async move {
+        let context = match context {
+            Ok(context) => Arc::new(context),
+            Err(error) => {
+                error!("this topic gets no table: {error:#}");
+                return false;
+            }
+        };
+        loop {
+            let Err(error) = super::run(context.clone(), until_end, stop.clone()).await else { return true };
+            error!("the table {} has stopped: {error:#}", context.config.title());
+            if until_end || stop.run_until_cancelled(sleep(RETRY_INTERVAL)).await.is_none() {
+                return false;
+            }
+        }
+    })
+}
+
+/// `start` holds for the topics of the first run. One that has no table while another does has come later.
+async fn has_begun(template: &Context, topics: &Topics) -> bool {
+    if matches!(template.config.start, None | Some(Start::Earliest)) {
+        return false;
+    }
+    for config in topics.keys().filter_map(|topic| template.config.for_topic(topic).ok()) {
+        let Ok(store) = template.table.at(&config.table, &template.metrics) else { continue };
+        if Table::open(store).await.is_ok_and(|table| table.snapshot().txns_under("lakeweir:started/").next().is_some())
+        {
+            return true;
+        }
+    }
+    false
+}
