@@ -1,0 +1,53 @@
+"""JSON lines as people save them give `demo --input` the same table as clean ones."""
+
+import json
+import subprocess
+from codecs import BOM_UTF8
+
+import pytest
+
+from harness import contents
+from harness.table import Table
+from harness.waiting import PATIENCE_SECONDS
+
+# The first line and the last both reach the merged table, and the third is stale.
+RECORDS = [
+    {"id": 1, "version": 2, "river": "Wye"},
+    {"id": 2, "version": 1, "river": "Dee"},
+    {"id": 1, "version": 1, "river": "Usk"},
+    {"id": 2, "version": 2, "river": "Möhne\r\n"},
+]
+LINES = [json.dumps(record, ensure_ascii=False).encode() for record in RECORDS]
+FILES = {
+    "clean": b"\n".join(LINES) + b"\n",
+    "byte_order_mark": BOM_UTF8 + b"\n".join(LINES) + b"\n",
+    "crlf": b"\r\n".join(LINES) + b"\r\n",
+    "empty_lines": b"\n" + b"\n\n \t\n".join(LINES) + b"\n\n",
+    "no_final_newline": b"\n".join(LINES),
+    "all_at_once": BOM_UTF8 + b"\r\n" + b"\r\n\r\n".join(LINES),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [([], [0, 1, 2, 3]), (["--unique-key", "id", "--order-by", "version"], [0, 3])],
+    ids=["append", "merge"],
+)
+def test_the_table_is_that_of_clean_lines(binary, tmp_path, name, options, kept):
+    file, folder = tmp_path / "rivers.jsonl", tmp_path / "demo"
+    file.write_bytes(FILES[name])
+
+    demo = subprocess.run(
+        [binary, "demo", "--input", file, "--dir", folder, *options],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_SECONDS,
+    )
+
+    assert demo.returncode == 0, demo.stderr
+    table = Table.local(folder / "records")
+    assert contents.columns(table) == {"id": "BIGINT", "version": "BIGINT", "river": "STRING"}
+    assert contents.rows_by_position(table) == {(0, offset): RECORDS[offset] for offset in kept}
+    assert contents.dead_letters(table) == []
