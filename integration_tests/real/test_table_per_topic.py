@@ -141,3 +141,23 @@ def test_commands_take_one_table_by_name(lakeweir, family):
     lakeweir.call("offsets", name, "--set", f"{north.name}:0=1", "--yes")
     assert family.table(north).offsets(north) == [1]
     assert family.table(south).version() == untouched
+
+
+def test_new_topics_are_sampled_while_backlogs_fill_the_shared_memory(lakeweir, family):
+    lakeweir.worker_settings["memory_limit"] = "256MiB"
+    lakeweir.configure(
+        shop={"topics": rf"^{family.prefix}\.", "table": f"{family.folder}/{{topic}}", "unique_key": "id"}
+    )
+    busy = [family.add(f"busy{n}") for n in range(6)]
+    for topic in busy:
+        topic.send([(None, b'{"id":0,"text":""}')])
+    lakeweir.run_until_end()
+    for topic in busy:
+        topic.send((None, b'{"id":%d,"text":"%s"}' % (n, b"x" * 4000)) for n in range(1000))
+    new = [family.add(f"new{n}") for n in range(16)]
+    for topic in new:
+        topic.send([(None, b'{"id":0}')])
+
+    lakeweir.run_until_end()
+
+    assert [len(contents.rows(family.table(topic))) for topic in busy + new] == [1000] * 6 + [1] * 16

@@ -2,15 +2,10 @@
 
 use libmimalloc_sys::{mi_option_set, mi_option_t};
 
-/// The binary names it too. The library leaves the choice to whoever links it.
-#[cfg(test)]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// The milliseconds for which mimalloc keeps freed pages. Its bindings have no name for this option.
 const PURGE_DELAY: mi_option_t = 15;
 /// In its default of a second, a busy worker frees a few hundred megabytes.
-const SMALL_LIMIT: usize = 1 << 30;
+const SMALL_LIMIT: usize = 4 << 30;
 
 pub fn fit_to(limit: usize) {
     if limit < SMALL_LIMIT {
@@ -21,6 +16,12 @@ pub fn fit_to(limit: usize) {
         #[cfg(target_os = "linux")]
         unsafe {
             libc::prctl(libc::PR_SET_THP_DISABLE, 1_usize, 0_usize, 0_usize, 0_usize)
+        };
+        // glibc gives a mapped block back at once, and may keep any other.
+        // SAFETY: it stores one number, under its own lock.
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
         };
     }
 }

@@ -10,8 +10,8 @@ use crate::config::WorkerConfig;
 use crate::room::Room;
 
 const MIB: usize = 1 << 20;
-/// The program itself, its threads, and what the allocator holds back.
-const OVERHEAD: usize = 96 * MIB;
+/// The program itself, its threads, a fetch that has just been inflated, and what the allocator holds back.
+const OVERHEAD: usize = 144 * MIB;
 
 /// What one pipeline may hold, in bytes.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub struct SharedBudget {
     pub batches: Arc<Room>,
     pub indexes: Arc<Room>,
     loading: Semaphore,
+    /// Apart from `loading`: a sample waits for room, which a commit may need a load to free.
+    sampling: Semaphore,
     compacting: Semaphore,
 }
 
@@ -54,13 +56,18 @@ impl Budget {
     /// The same memory, for any number of tables at once.
     pub fn shared_out(self) -> Self {
         let (batches, indexes) = (Room::new(3 * self.batch), Room::new(self.index / 3));
-        let shared = SharedBudget { batches, indexes, loading: Semaphore::new(2), compacting: Semaphore::new(1) };
+        let [loading, sampling, compacting] = [2, 2, 1].map(Semaphore::new);
+        let shared = SharedBudget { batches, indexes, loading, sampling, compacting };
         Self { batch: self.batch / 2, shared: Some(shared.into()), ..self }
     }
 
-    /// To be held while an index or a sample is read in.
+    /// To be held while an index is read in.
     pub async fn turn_to_load(&self) -> Option<SemaphorePermit<'_>> {
         self.shared.as_ref()?.loading.acquire().await.ok()
+    }
+
+    pub async fn turn_to_sample(&self) -> Option<SemaphorePermit<'_>> {
+        self.shared.as_ref()?.sampling.acquire().await.ok()
     }
 
     pub async fn turn_to_compact(&self) -> Option<SemaphorePermit<'_>> {

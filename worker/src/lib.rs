@@ -6,6 +6,13 @@ mod budget;
 mod cli;
 mod config;
 mod decode;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
+/// The binary has it too. The library leaves the choice to whoever links it.
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod heap;
 mod host;
 mod index;
 mod inspect;

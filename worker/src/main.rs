@@ -1,5 +1,5 @@
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+#[allow(unsafe_code)]
+mod heap;
 
 fn main() -> std::process::ExitCode {
     lakeweir::main()

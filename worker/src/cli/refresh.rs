@@ -8,7 +8,7 @@ use super::consent::Consent;
 use super::output::Output;
 use super::progress;
 use super::setup::{ConfigFile, Setup};
-use crate::pipeline::explain;
+use crate::pipeline::{explain, implied_key};
 use crate::repair::{Refresh, Refreshed};
 
 #[derive(clap::Args)]
@@ -32,7 +32,10 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<()> {
     let Arguments { config, pipeline, selection, discard_history, consent, output } = arguments;
     let setup = Setup::load(config)?;
-    let (context, span) = setup.open(pipeline).await?;
+    let (context, span) = match selection {
+        Some(_) => setup.open(pipeline).await?,
+        None => setup.open_with(pipeline, implied_key::settle_anew).await?,
+    };
     let work = async {
         let refresh = Refresh::plan(&context, selection.as_deref(), discard_history).await?;
         refresh.description.iter().for_each(|line| eprintln!("{line}"));

@@ -74,8 +74,16 @@ impl Setup {
 
     /// For a command on one table, with its key known.
     pub async fn open(&self, name: Option<String>) -> Result<(Arc<Context>, Span)> {
+        self.open_with(name, async |context| implied_key::settle(context, &mut None).await).await
+    }
+
+    pub async fn open_with(
+        &self,
+        name: Option<String>,
+        settle: impl AsyncFnOnce(&Context) -> Result<Option<Context>>,
+    ) -> Result<(Arc<Context>, Span)> {
         let (context, span) = self.connect(&self.pipeline(name)?, 1)?;
-        let settled = implied_key::settle(&context, &mut None).instrument(span.clone()).await?;
+        let settled = settle(&context).instrument(span.clone()).await?;
         Ok((settled.context("there is no `unique_key`, and no record to take one from yet")?.into(), span))
     }
 

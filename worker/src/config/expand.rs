@@ -1,7 +1,7 @@
 //! `${NAME}` and `${NAME:-default}` inside a string value.
 
 /// Looks up an environment variable.
-pub(super) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 const ESCAPE_HINT: &str = "for the characters themselves, write `$${`";
 
@@ -9,7 +9,7 @@ const ESCAPE_HINT: &str = "for the characters themselves, write `$${`";
 ///
 /// As in a shell, the default also stands in for an empty variable. The text may be a password, so an error
 /// quotes nothing but a variable's name.
-pub(super) fn expand(text: &str, env: Env) -> Result<String, String> {
+pub fn expand(text: &str, env: Env) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -51,6 +51,23 @@ mod tests {
     fn run(text: &str) -> Result<String, String> {
         let variables = [("HOST", "kafka"), ("EMPTY", ""), ("NESTED", "${HOST}")];
         expand(text, &|name| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string()))
+    }
+
+    #[test]
+    fn random_references_agree_with_a_shell() {
+        use rand::prelude::*;
+        let (mut rng, pieces) =
+            (StdRng::seed_from_u64(1), ["${HOST}", "${NESTED}", "${EMPTY}", "${HOST:-", "${EMPTY:-", "${X:-"]);
+        let mut piece = || match *pieces.choose(&mut rng).unwrap() {
+            open if open.ends_with('-') => format!("{open}{}}}", ["", "a:-b", "é {"].choose(&mut rng).unwrap()),
+            closed => format!("{closed}{}", ["", "}", ":-", " "].choose(&mut rng).unwrap()),
+        };
+        let texts: Vec<String> = (0..200).map(|_| (0..3).map(|_| piece()).collect()).collect();
+        let script: String = texts.iter().map(|text| format!("printf '%s\\n' \"{text}\"\n")).collect();
+        let script = format!("HOST=kafka EMPTY= NESTED='${{HOST}}'; unset X\n{script}");
+        let printed = std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+        let expanded: Vec<_> = texts.iter().map(|text| run(text).unwrap()).collect();
+        assert_eq!(expanded, String::from_utf8(printed).unwrap().lines().collect::<Vec<_>>());
     }
 
     #[test]

@@ -48,3 +48,5 @@ pub use secret::Secret;
 pub use start::Start;
 pub use thresholds::Thresholds;
 pub use worker::WorkerConfig;
+#[cfg(any(test, feature = "fuzz"))]
+pub use {expand::expand, messages::Envelope};

@@ -50,7 +50,7 @@ impl<'a> Decoder<'a> {
     /// Sets room aside for `capacity` rows, and takes more if need be. Fails only for a type that is not supported.
     pub fn new(reading: &'a Reading, writers: &'a Writers, capacity: usize) -> Result<Self, ArrowError> {
         let messages = &reading.messages;
-        let place = Place::root(&reading.units, messages.is_debezium().then_some(messages.decimal_encoding));
+        let place = Place::root(reading);
         let rows = Rows {
             reading,
             columns: Object::new(&reading.fields, &place, capacity)?,

@@ -77,6 +77,7 @@ impl Fault {
         let error = match path.strip_prefix('.') {
             Some(column) => format!("column {column}: {problem}"),
             None if message.is_empty() => format!("the empty message is {problem}"),
+            None if message.starts_with(&[0]) => format!("the message of {} bytes is {problem}", message.len()),
             None => format!("{} is {problem}", excerpt_of_bytes(message)),
         };
         Rejection { reason, error }

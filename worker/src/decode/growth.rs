@@ -1,6 +1,6 @@
 //! Adds fields to a schema, at any depth. A field that is there keeps its name and its type.
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, FieldRef, Fields};
 use hashbrown::HashMap;
 
 use super::columns::fold_case;
@@ -10,6 +10,27 @@ const RESERVED_PREFIX: &str = "_kafka_";
 
 pub fn union(known: &Fields, shown: &Fields) -> Fields {
     merge(known, shown, widened)
+}
+
+/// `known`, with the wider type wherever `shown` has one.
+pub fn widened_to(known: &Fields, shown: &Fields) -> Fields {
+    merge(known, shown, wider)[..known.len()].into()
+}
+
+fn wider(known: &DataType, shown: &DataType) -> DataType {
+    use DataType::*;
+    match (known, shown) {
+        (Int8, Int16) | (Int8 | Int16, Int32) | (Int8 | Int16 | Int32, Int64) | (Float32, Float64) => shown.clone(),
+        (&Decimal128(digits, places), &Decimal128(more_digits, more_places)) => {
+            let whole = (digits.cast_signed() - places).max(more_digits.cast_signed() - more_places);
+            let places = places.max(more_places);
+            Decimal128((whole + places).cast_unsigned().min(DECIMAL128_MAX_PRECISION), places)
+        }
+        (Struct(known), Struct(shown)) => Struct(widened_to(known, shown)),
+        (List(known), List(shown)) => List(retyped(known, wider(known.data_type(), shown.data_type()))),
+        (_, Utf8) if !known.is_nested() => Utf8,
+        _ => known.clone(),
+    }
 }
 
 /// The dotted paths of the fields that `grown` has and `known` lacks.

@@ -78,9 +78,10 @@ impl Key<'_> {
             return Ok(());
         }
         Err(invalid(format!(
-            "the message key has the fields ({}), but the table's key is ({}); set `unique_key`, and run `lakeweir refresh`",
+            "the message key has the fields ({}), but the table's key is ({}); {}run `lakeweir refresh`",
             excerpt_of_bytes(names.join(", ").as_bytes()),
-            expected.join(", ")
+            expected.join(", "),
+            if expected.is_empty() { "" } else { "set `unique_key` in a pipeline for this topic, and " }
         )))
     }
 

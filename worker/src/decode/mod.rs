@@ -9,8 +9,6 @@ mod columns;
 mod decoder;
 mod envelope;
 mod fault;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
 mod growth;
 mod json;
 mod key;
@@ -29,7 +27,7 @@ mod writers;
 pub use columns::UnknownFields;
 pub use decoder::{Decoder, Event};
 pub use envelope::envelope_fields;
-pub use growth::{gained_names, union};
+pub use growth::{gained_names, union, widened_to};
 pub use json::timestamp::parse_timestamp;
 pub use opener::schema_ids;
 pub use reading::{Deletes, Reading};

@@ -10,6 +10,8 @@ pub struct Reading {
     pub fields: Fields,
     pub units: EpochUnits,
     pub messages: Messages,
+    /// Set where nobody has declared the columns. A decimal that a schema states is then never rounded.
+    pub keeps_digits: bool,
     /// Those that every record takes from the message key.
     pub key_columns: Vec<usize>,
     /// Those that the row's key is made from, which are all that a delete has.

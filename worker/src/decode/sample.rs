@@ -1,5 +1,7 @@
 //! What some records show of a topic: its fields, and those of its message keys.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::envelope::Change;
@@ -29,10 +31,14 @@ pub fn fields_of_file(file: &SchemaFile, messages: &Messages) -> Result<Fields, 
     row_fields(&file.schema, file.schema.root, messages).map_err(|fault| fault.reject(b"it").error)
 }
 
+fn stated_by(schema: &Schema, node: NodeId) -> Result<Fields, Fault> {
+    Some(fields_of(schema, node)?).filter(|all| count(all) <= MAX_COLUMNS).ok_or_else(too_wide)
+}
+
 fn row_fields(schema: &Schema, node: NodeId, messages: &Messages) -> Result<Fields, Fault> {
     let after = || Some(schema.record(node)?.member("after")?.node);
     let row = if messages.is_debezium() { after() } else { Some(node) };
-    row.map_or(Ok(Fields::empty()), |row| fields_of(schema, row))
+    row.map_or(Ok(Fields::empty()), |row| stated_by(schema, row))
 }
 
 impl<'a> Sample<'a> {
@@ -43,21 +49,13 @@ impl<'a> Sample<'a> {
     /// The newest schema decides a field's type, starting with those that the registry calls `latest`. Gives the fault
     /// of a record where none shows a field.
     pub fn fields(&self, latest: &[&Schema]) -> Result<Fields, Rejection> {
-        let (mut stated, mut seen, mut inference, mut failure) = (Vec::new(), Vec::new(), Inference::default(), None);
+        let (stated, mut inference, mut failure) = (self.stated_fields(), Inference::default(), None);
         for (_, value) in &self.records {
-            let looked = self.with_row(value, |row| {
-                if row.is_json() {
-                    inference.observe_unless_too_wide(row.bytes)?;
-                }
-                let Some((schema, node)) = row.schema else { return Ok(()) };
-                let identity = (row.record().map(|record| record.serial), std::ptr::from_ref(schema), node);
-                if !seen.contains(&identity) {
-                    seen.push(identity);
-                    stated.push(
-                        Some(fields_of(schema, node)?).filter(|all| count(all) <= MAX_COLUMNS).ok_or_else(too_wide)?,
-                    );
-                }
-                Ok(())
+            let looked = self.with_row(value, |row| match row.schema {
+                _ if row.is_json() => inference.observe_unless_too_wide(row.bytes),
+                // Only a schema that gives no field can be the cause of an empty result.
+                Some((schema, node)) if failure.is_none() && stated.is_empty() => stated_by(schema, node).map(drop),
+                _ => Ok(()),
             });
             failure = failure.or_else(|| looked.err().map(|fault| fault.reject(value)));
         }
@@ -70,11 +68,27 @@ impl<'a> Sample<'a> {
         let latest = latest.iter().filter(|schema| is_in_use(schema));
         let latest = latest.filter_map(|schema| row_fields(schema, schema.root, self.messages).ok());
         let whole = |fault: Fault| fault.reject(b"the sample");
-        let all = latest.chain(stated.into_iter().rev()).chain([inference.finish().map_err(whole)?]);
+        let all = latest.chain([stated, inference.finish().map_err(whole)?]);
         match all.fold(Fields::empty(), |all, more| union(&all, &more)) {
             all if count(&all) > MAX_COLUMNS => Err(whole(too_wide())),
             all => failure.filter(|_| all.is_empty()).map_or(Ok(all), Err),
         }
+    }
+
+    /// Those that the records' own schemas state. The newest decides a type.
+    pub fn stated_fields(&self) -> Fields {
+        let (mut all, mut seen) = (Fields::empty(), HashSet::new());
+        for (_, value) in self.records.iter().rev() {
+            let _passed_over = self.with_row(value, |row| {
+                let identity =
+                    |(schema, node)| (row.record().map(|record| record.serial), std::ptr::from_ref(schema), node);
+                if let Some((schema, node)) = row.schema.filter(|of| seen.insert(identity(*of))) {
+                    all = union(&all, &stated_by(schema, node)?);
+                }
+                Ok(())
+            });
+        }
+        all
     }
 
     /// The fields called `names`, as the message keys have them.

@@ -25,7 +25,7 @@ pub use keys::{Keys, Layout};
 pub use load::Need;
 pub use resolve::{Donor, Recipe, Remembered, Resolution};
 use roaring::RoaringBitmap;
-use run::Run;
+use run::{Entry, Run};
 use shard::{SHARDS, Shard};
 
 use crate::budget::Budget;
@@ -138,8 +138,8 @@ impl Index {
             excess = excess.saturating_sub(shard.hot_bytes());
             excess > 0
         });
-        let (host, files, folder) = (&self.host, &self.files, &self.budget.scratch_dir);
-        host.block(|| host.try_map(chosen.collect(), |shard| shard.spill(files, folder, false))).map(drop)
+        let (files, budget) = (&self.files, &self.budget);
+        rewrite(chosen.collect(), &self.host, budget, |shard| shard.spill(files, &budget.scratch_dir, false))
     }
 
     /// Drops the dead entries once they are a third of all, as they are after a large compaction.
@@ -148,7 +148,21 @@ impl Index {
         if entries <= self.files.live_rows() / 2 * 3 + SHARDS {
             return Ok(());
         }
-        let (host, files, folder) = (&self.host, &self.files, &self.budget.scratch_dir);
-        host.block(|| host.try_map(self.shards.iter_mut().collect(), |shard| shard.sweep(files, folder))).map(drop)
+        let (files, budget) = (&self.files, &self.budget);
+        rewrite(self.shards.iter_mut().collect(), &self.host, budget, |shard| shard.sweep(files, &budget.scratch_dir))
     }
+}
+
+/// A shard may be in memory twice while it is rewritten, so only as many run at once as take a quarter of the budget.
+fn rewrite(
+    mut shards: Vec<&mut Shard>,
+    host: &Host,
+    budget: &Budget,
+    work: impl Fn(&mut Shard) -> Result<()> + Sync,
+) -> Result<()> {
+    let largest = shards.iter().map(|shard| 2 * shard.len() * size_of::<Entry>()).max().unwrap_or(0);
+    for shards in shards.chunks_mut((budget.index / 4 / largest.max(1)).max(1)) {
+        host.block(|| host.try_map(shards.iter_mut().collect(), |shard| work(shard)))?;
+    }
+    Ok(())
 }

@@ -15,7 +15,7 @@ use arrow::datatypes::{
 };
 use itertools::{Itertools, izip};
 
-use crate::decode::Rejection;
+use crate::decode::{Reason, Rejection};
 use crate::source::{Chunk, Partition, Record, timestamps};
 use crate::table::{Table, read_files, read_live_rows};
 
@@ -158,6 +158,16 @@ pub fn select(letters: &RecordBatch, is_wanted: impl Fn(&Identity) -> bool) -> R
     let nulls = fields[rows.num_columns()..].iter().map(|field| new_null_array(field.data_type(), rows.num_rows()));
     let columns = rows.columns().iter().cloned().chain(nulls).collect();
     Ok(RecordBatch::try_new(Schema::new(fields).into(), columns)?)
+}
+
+pub async fn with_reason(table: &Table, reason: Reason) -> Result<Vec<Identity>> {
+    let (mut found, columns) = (Vec::new(), Schema::new(fields()).project(&[0, 1, 2, 3, 7])?.into());
+    let sift = |letters: RecordBatch| {
+        let each = identities(&letters).zip(letters.column(4).as_string::<i32>());
+        found.extend(each.filter(|(_, own)| *own == Some(reason.into())).map(|(letter, _)| letter));
+    };
+    read_live_rows(table, &columns, sift).await?;
+    Ok(found)
 }
 
 /// The letters of `table` that `is_wanted` passes.

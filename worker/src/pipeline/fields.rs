@@ -10,7 +10,7 @@ use super::input::Input;
 use super::shape::inferred_schema_key;
 use super::{Context, sample};
 use crate::config::{OnSchemaChange, parse_ddl};
-use crate::decode::{gained_names, union};
+use crate::decode::{gained_names, union, widened_to};
 use crate::source::Offsets;
 use crate::table::Table;
 
@@ -59,6 +59,15 @@ impl Growth {
 pub async fn existing_input(context: &Context, table: &Table) -> Result<Input> {
     ensure!(table.snapshot().exists(), "{} does not exist yet; `lakeweir run` creates it", context.config.table);
     input(context, table, &mut None).await?.context("there is no `schema`, and no record to infer one from")
+}
+
+/// The same for a whole refresh: without `schema`, the types follow those that the messages' own schemas have now.
+pub async fn refreshed_input(context: &Context, table: &Table) -> Result<Input> {
+    let (config, input) = (&context.config, existing_input(context, table).await?);
+    match config.schema {
+        Some(_) => Ok(input),
+        None => Input::new(config, widened_to(&input.message, &sample::stated(context, table.snapshot()).await?)),
+    }
 }
 
 /// None while there is neither a schema nor a record.

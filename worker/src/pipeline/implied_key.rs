@@ -19,12 +19,26 @@ pub fn note(config: &PipelineConfig, metadata: &mut Metadata) {
 
 /// The context with its key. None while there is no record to take it from. `resolved` is as in [`super::claim`].
 pub async fn settle(context: &Context, resolved: &mut Option<Offsets>) -> Result<Option<Context>> {
+    settle_with(context, resolved, false).await
+}
+
+/// For a whole refresh, in which a table that had no key takes the one that its topic has got since.
+pub async fn settle_anew(context: &Context) -> Result<Option<Context>> {
+    settle_with(context, &mut None, true).await
+}
+
+async fn settle_with(context: &Context, resolved: &mut Option<Offsets>, looks_again: bool) -> Result<Option<Context>> {
     let config = &context.config;
     if !config.implies_key {
         return Ok(Some(context.clone()));
     }
     let table = Table::open(context.table.clone()).await?;
-    let unique_key: Vec<String> = match table.snapshot().metadata.property(PROPERTY) {
+    let unique_key: Vec<String> = match table
+        .snapshot()
+        .metadata
+        .property(PROPERTY)
+        .filter(|names| !looks_again || *names != "[]")
+    {
         Some(names) => serde_json::from_str(names).with_context(|| format!("cannot read the table's {PROPERTY}"))?,
         None => {
             let Some(names) = sample::key_names(context, table.snapshot(), resolved).await? else { return Ok(None) };

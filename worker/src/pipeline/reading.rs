@@ -43,6 +43,7 @@ pub fn reading(
         // The delete before it has done the work, and at its own version.
         takes_tombstones: deletes && (!config.messages.is_debezium() || config.order_by.is_empty()),
         implied_key: config.implies_key.then(|| implied_key.collect()),
+        keeps_digits: config.schema.is_none(),
         reads_source,
         reads_before,
     };

@@ -187,7 +187,9 @@ pub fn move_to(ledger: &Ledger, snapshot: &Snapshot, partition: &Partition, offs
         (Fact::Reread, read_before),
     ];
     let facts = facts.map(|(fact, value)| (ledger.fact_id(fact, partition), value));
-    facts.into_iter().chain([(ledger.offset_id(partition), offset)]).collect()
+    let truncated =
+        stored(Fact::Truncated).filter(|at| *at > offset).map(|_| (ledger.fact_id(Fact::Truncated, partition), 0));
+    facts.into_iter().chain(truncated).chain([(ledger.offset_id(partition), offset)]).collect()
 }
 
 /// Partitions that a new topic lacks must be read from their beginning if it gains them.

@@ -19,7 +19,7 @@ const SAMPLE_BYTES: usize = 16 << 20;
 
 /// None while no record has a row. `resolved` is as in [`super::claim`].
 pub async fn infer(context: &Context, snapshot: &Snapshot, resolved: &mut Option<Offsets>) -> Result<Option<Fields>> {
-    let (config, _turn) = (&context.config, context.budget.turn_to_load().await);
+    let (config, _turn) = (&context.config, context.budget.turn_to_sample().await);
     let chunks = at_hand(context, snapshot, resolved).await?;
     let (writers, mut latest) = (writers::fetch(context, &chunks).await?, Vec::new());
     let framed = chunks
@@ -59,13 +59,24 @@ pub async fn infer(context: &Context, snapshot: &Snapshot, resolved: &mut Option
     Ok(Some(fields))
 }
 
+/// See [`Sample::stated_fields`].
+pub async fn stated(context: &Context, snapshot: &Snapshot) -> Result<Fields> {
+    let messages = &context.config.messages;
+    if context.registry.is_none() && !messages.is_debezium() {
+        return Ok(Fields::empty());
+    }
+    let chunks = at_hand(context, snapshot, &mut Some(Offsets::new())).await?;
+    let writers = writers::fetch(context, &chunks).await?;
+    Ok(Sample::new(messages, &writers, pairs(&chunks)).stated_fields())
+}
+
 /// See [`Sample::key_names`].
 pub async fn key_names(
     context: &Context,
     snapshot: &Snapshot,
     resolved: &mut Option<Offsets>,
 ) -> Result<Option<Vec<String>>> {
-    let _turn = context.budget.turn_to_load().await;
+    let _turn = context.budget.turn_to_sample().await;
     let chunks = at_hand(context, snapshot, resolved).await?;
     let writers = writers::fetch(context, &chunks).await?;
     let sample = Sample::new(&context.config.messages, &writers, pairs(&chunks));

@@ -16,8 +16,18 @@ use crate::decode::{Reason, Rejection};
 /// In the result, `gaps` holds the columns that each patch keeps from its key's row.
 pub fn screen(plan: &Plan, mut decoded: Decoded) -> Result<Decoded> {
     let (mut faults, mut gaps) = (BTreeMap::new(), Gaps::new());
+    let rows = &decoded.rows;
+    if let Some(delete_when) = &plan.delete_when {
+        let verdicts = delete_when.test(rows)?;
+        for (row, cause) in verdicts.failures.iter().filter(|(row, _)| !decoded.deletes.value(*row)) {
+            let error = format!("delete_when fails on this record: {cause}; correct the one or the other");
+            faults.insert(*row, Rejection { reason: Reason::Expression, error });
+        }
+        decoded.deletes = &decoded.deletes | &verdicts.holds;
+    }
     for (record, fields) in std::mem::take(&mut decoded.gaps) {
-        match (kept_columns(plan, &fields), decoded.records.binary_search(&record)) {
+        let row = decoded.records.binary_search(&record);
+        match (kept_columns(plan, &fields, row.is_ok_and(|row| decoded.deletes.value(row))), row) {
             (Ok(columns), _) => gaps.extend((!columns.is_empty()).then_some((record, columns))),
             (Err(rejection), Ok(row)) => drop(faults.insert(row, rejection)),
             (Err(_), Err(_)) if decoded.rejected.iter().any(|(other, _)| *other == record) => {}
@@ -29,16 +39,6 @@ pub fn screen(plan: &Plan, mut decoded: Decoded) -> Result<Decoded> {
     let mut reject = |row, reason, error: &dyn Fn() -> String| {
         faults.entry(row).or_insert_with(|| Rejection { reason, error: error() });
     };
-    let rows = &decoded.rows;
-    if let Some(delete_when) = &plan.delete_when {
-        let verdicts = delete_when.test(rows)?;
-        for (row, cause) in verdicts.failures.iter().filter(|(row, _)| !decoded.deletes.value(*row)) {
-            reject(*row, Reason::Expression, &|| {
-                format!("delete_when fails on this record: {cause}; correct the one or the other")
-            });
-        }
-        decoded.deletes = &decoded.deletes | &verdicts.holds;
-    }
     let upserts = !&decoded.deletes;
     let counts = |row: usize| plan.deletes || upserts.value(row);
     let nulls = |column: usize| rows.column(column).nulls().map(|nulls| !nulls.inner());

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Error, Result, anyhow, bail};
 use itertools::Itertools;
+use tracing::warn;
 
 use super::Context;
 use super::ledger::{self, Ledger, SETTINGS};
@@ -38,6 +39,11 @@ pub fn at_obstacle(context: &Context, partition: &Partition, offset: i64, obstac
 pub fn check_truncate(snapshot: &Snapshot, ledger: &Ledger, partition: &Partition) -> Result<()> {
     let is_other =
         |(of, other, _): &(Ledger, Partition, i64)| of.cluster != ledger.cluster || other.topic != partition.topic;
+    if ledger.offsets(snapshot).iter().any(|(other, offset)| other != partition && *offset > 0) {
+        warn!(
+            "a truncate in {partition} has no order with the other partitions, whose rows may come out wrong around it"
+        );
+    }
     match ledger::all_offsets(snapshot).into_iter().find(is_other) {
         None => Ok(()),
         Some((_, other, _)) => bail!(

@@ -1,21 +1,32 @@
 //! Finds the placeholders that Debezium sends for large values which an update has not changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Int64Type};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
+use serde_json::json;
 
 use super::binding::Source;
 use super::plan::Plan;
 use crate::decode::{Reason, Rejection};
 
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
-/// In place of an `hstore`, and in an array of UUIDs.
-const OTHER_TEXTS: [&str; 2] =
-    [r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#, "b68a35a7-17ad-35b3-af2a-ae46edb4545a"];
+/// What stands in an array of UUIDs.
+const UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
+
+/// What a `STRING` column gets for text, for bytes, for an `hstore`, and for arrays.
+static TEXTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let hex = PLACEHOLDER.bytes().map(|byte| format!("{byte:02x}")).join("");
+    let single = [PLACEHOLDER.into(), BASE64_STANDARD.encode(PLACEHOLDER), hex];
+    let arrays = single.iter().map(String::as_str).chain([UUID]).map(|text| json!([text])).collect_vec();
+    let nested = arrays.into_iter().chain([json!({PLACEHOLDER: PLACEHOLDER}), json!(PLACEHOLDER.as_bytes())]);
+    nested.map(|json| json.to_string()).chain(single).collect()
+});
 
 /// By a record's position in its chunk, the fields or the columns that it has no value for.
 pub type Gaps = BTreeMap<usize, Vec<usize>>;
@@ -37,8 +48,8 @@ pub fn take_out(fields: &mut [ArrayRef], records: &[usize]) -> Result<Gaps> {
 }
 
 /// The columns that a record with these gaps keeps from its row. One that is made from missing fields alone has not
-/// changed, but one that is also made from others can be neither kept nor worked out.
-pub fn kept_columns(plan: &Plan, gaps: &[usize]) -> Result<Vec<usize>, Rejection> {
+/// changed, but one that is also made from others can be neither kept nor worked out. A delete keeps none.
+pub fn kept_columns(plan: &Plan, gaps: &[usize], is_delete: bool) -> Result<Vec<usize>, Rejection> {
     let refuse = |role: &str| {
         let names = gaps.iter().map(|&field| plan.reading.fields[field].name()).join(", ");
         rejection(&format!("Debezium left out {names} as unchanged, and {role}"))
@@ -53,16 +64,16 @@ pub fn kept_columns(plan: &Plan, gaps: &[usize]) -> Result<Vec<usize>, Rejection
         if !inputs.iter().any(is_gap) {
             continue;
         }
-        let is_needed = !inputs.iter().all(is_gap)
+        let is_needed = !(is_delete || inputs.iter().all(is_gap))
             || plan.key().contains(&column)
             || plan.required.contains(&column)
             || plan.delete_when.as_ref().is_some_and(|condition| condition.columns().contains(&column));
         if is_needed {
             return Err(refuse(&format!("the column {} needs it", plan.name_of(column))));
         }
-        columns.push(column);
+        columns.extend((!is_delete).then_some(column));
     }
-    let is_astride = |read: &std::collections::BTreeSet<usize>| !read.iter().map(|at| columns.contains(at)).all_equal();
+    let is_astride = |read: &BTreeSet<usize>| !read.iter().map(|at| columns.contains(at)).all_equal();
     if let Some((name, _)) = plan.constraints.iter().find(|(_, condition)| is_astride(condition.columns())) {
         return Err(refuse(&format!("the constraint {name} needs it")));
     }
@@ -86,7 +97,10 @@ fn rejection(problem: &str) -> Rejection {
 fn is_placeholder(values: &dyn Array, row: usize) -> bool {
     values.is_valid(row)
         && match values.data_type() {
-            DataType::Utf8 => [PLACEHOLDER, OTHER_TEXTS[0]].contains(&values.as_string::<i32>().value(row)),
+            DataType::Utf8 => {
+                let text = values.as_string::<i32>().value(row);
+                text.len() >= PLACEHOLDER.len() && TEXTS.iter().any(|placeholder| placeholder == text)
+            }
             DataType::Binary => values.as_binary::<i32>().value(row) == PLACEHOLDER.as_bytes(),
             DataType::Map(..) => {
                 values.as_map().value_length(row) == 1 && is_placeholder(values.as_map().value(row).column(0), 0)
@@ -102,7 +116,7 @@ fn is_placeholder_list(lists: &arrow::array::ListArray, row: usize) -> bool {
     match lists.value_length(row) as usize {
         1 => {
             is_placeholder(elements, first)
-                || elements.as_string_opt::<i32>().is_some_and(|texts| texts.value(first) == OTHER_TEXTS[1])
+                || elements.as_string_opt::<i32>().is_some_and(|texts| texts.value(first) == UUID)
         }
         length if length == PLACEHOLDER.len() && !elements.data_type().is_nested() => {
             let bytes = PLACEHOLDER.bytes().map(|byte| Some(byte.into()));

@@ -113,6 +113,10 @@ impl Coverage {
         read.oldest_ms = chunk.records().filter_map(|record| record.timestamp_ms).chain(read.oldest_ms).min();
     }
 
+    pub fn remove(&mut self, record: &Identity) {
+        self.0.get_mut(&record.partition).map(|read| read.offsets.remove(record.offset.cast_unsigned()));
+    }
+
     pub fn has(&self, record: &Identity) -> bool {
         self.0.get(&record.partition).is_some_and(|read| {
             read.offsets.contains(record.offset.cast_unsigned())

@@ -75,6 +75,7 @@ pub async fn find_drift(context: &Context, progress: Progress<'_>) -> Result<Dri
     ignoring.config.messages.on_schema_change = OnSchemaChange::Ignore;
     let mut rebuild = Rebuild::start(&ignoring, &folder, &input, draft.shape_after(snapshot)).await?;
     rebuild.advance(&Stretch::of(context, snapshot).await?, progress).await?;
+    rebuild.uncover_orphans(&tables).await?;
     compare(context, &tables, &rebuild, &Selection::new(None, &rebuild.plan.definition)?).await
 }
 

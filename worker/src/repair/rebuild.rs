@@ -13,8 +13,9 @@ use tracing::Instrument;
 
 use super::Progress;
 use super::coverage::{Coverage, Stretch};
+use crate::decode::Reason;
 use crate::maintenance::{Effort, Maintenance};
-use crate::outbox::Tables;
+use crate::outbox::{Tables, dead_letters};
 use crate::pipeline::Context;
 use crate::pipeline::batch::Batch;
 use crate::pipeline::claim::{begin_at, identities};
@@ -127,6 +128,19 @@ impl Rebuild {
         }
         committing.join_next().await.transpose()?.transpose()?;
         self.commit(batch, &stretch.topics).await
+    }
+
+    /// A patch that passed in the real table, and finds no row here, rests on a record that the topic has lost. So
+    /// it does not count as covered.
+    pub async fn uncover_orphans(&mut self, real: &Tables) -> Result<()> {
+        if !self.context.config.messages.is_debezium() {
+            return Ok(());
+        }
+        let known = dead_letters::known(&real.dead_letters.table, |_| true).await?;
+        let orphans =
+            dead_letters::with_reason(&self.tables().await.dead_letters.table, Reason::UnavailableValue).await?;
+        orphans.iter().filter(|letter| !known.contains(letter)).for_each(|letter| self.coverage.remove(letter));
+        Ok(())
     }
 
     /// Gives the partitions that are new to the rebuild their first offsets.

@@ -21,7 +21,7 @@ use super::swap::Swap;
 use crate::config::to_ddl;
 use crate::host::millis;
 use crate::outbox::{Tables, dead_letters};
-use crate::pipeline::fields::{Growth, existing_input};
+use crate::pipeline::fields::{Growth, existing_input, refreshed_input};
 use crate::pipeline::input::Input;
 use crate::pipeline::ledger::{GENERATION, HOLD, REPLAYS};
 use crate::pipeline::plan::Plan;
@@ -74,7 +74,10 @@ impl<'a> Refresh<'a> {
     pub async fn plan(context: &'a Context, sql: Option<&str>, discards_history: bool) -> Result<Self> {
         let Context { config, host, .. } = context;
         let tables = Tables::open(&context.table, &context.state).await?;
-        let (snapshot, input) = (tables.main.snapshot(), existing_input(context, &tables.main).await?);
+        let (snapshot, input) = match sql {
+            Some(_) => (tables.main.snapshot(), existing_input(context, &tables.main).await?),
+            None => (tables.main.snapshot(), refreshed_input(context, &tables.main).await?),
+        };
         let (plan, draft) = match sql {
             Some(_) => open::plan(context, &tables, &input, None).await?,
             None => {
@@ -206,6 +209,7 @@ impl<'a> Refresh<'a> {
         let level = self.tables.main.snapshot().clone();
         let stretch = Stretch::of(context, &level).await?;
         rebuild.advance(&stretch, progress).await?;
+        rebuild.uncover_orphans(&self.tables).await?;
         if !self.selection.is_whole() {
             self.check_part(rebuild).await?;
         }

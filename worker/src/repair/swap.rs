@@ -48,6 +48,13 @@ impl Swap {
             return Ok(draft);
         }
         draft.txns.extend(fresh_start(context, snapshot, stretch));
+        for partition in stretch.goal.keys() {
+            let [before, now] =
+                [snapshot, rebuilt.main.snapshot()].map(|of| context.ledger.fact(of, Fact::Truncated, partition));
+            let is_recreated = context.ledger.is_recreated(snapshot, &partition.topic, &stretch.topics);
+            let truncated = now.or(before.filter(|_| is_recreated).map(|_| 0));
+            draft.txns.extend(truncated.map(|offset| (context.ledger.fact_id(Fact::Truncated, partition), offset)));
+        }
         let all = |table: &Table| table.snapshot().files.values().cloned().collect_vec();
 
         // A dead letter whose record the topic no longer holds is all that is left of it, and stays.

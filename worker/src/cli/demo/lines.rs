@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -73,6 +73,13 @@ pub async fn execute(input: &Path, arguments: &Arguments, folder: &Path) -> Resu
         read += line.len() as u64 + 1;
         let message = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         if !message.is_empty() {
+            // A later line may be broken, and becomes a dead letter. The first tells whether the file is of this kind.
+            if sent == 0
+                && let Err(error) = serde_json::from_slice::<Map<String, Value>>(message)
+            {
+                let cause = error.to_string().replace("line 1 ", "");
+                bail!(Usage(format!("line {number} is not a JSON object ({cause}); save one on each line, in UTF-8")));
+            }
             broker.send(TOPIC, 0, None, Some(message))?;
             (wave_bytes, sent) = (wave_bytes + bytes, sent + 1);
         }

@@ -3,6 +3,8 @@
 //! The Arrow types are the ones that the Delta kernel gives a table's columns, down to the names of a list's and a
 //! map's inner fields, so a parsed schema can be compared with a table's.
 
+#[cfg(test)]
+mod against_sqlparser;
 mod parse;
 mod print;
 mod tokens;

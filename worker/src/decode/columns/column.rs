@@ -24,6 +24,7 @@ pub struct Column {
     /// How JSON is read at present, and how it is where a message has no schema.
     meaning: Meaning,
     usual_meaning: Meaning,
+    keeps_digits: bool,
 }
 
 enum Values {
@@ -46,7 +47,14 @@ impl Column {
         })?;
         let meaning = place.decimals.map_or(Meaning::Plain, |decimals| meant::without_schema(data_type, decimals));
         let validity = NullBufferBuilder::new(capacity);
-        Ok(Self { values, validity, data_type: data_type.clone(), meaning, usual_meaning: meaning })
+        Ok(Self {
+            values,
+            validity,
+            data_type: data_type.clone(),
+            meaning,
+            usual_meaning: meaning,
+            keeps_digits: place.keeps_digits,
+        })
     }
 
     /// Has the column read JSON by the logical types of this node, or of none.
@@ -157,6 +165,15 @@ impl Column {
     #[inline(never)]
     fn push_as_text(&mut self, datum: Datum) -> Result<(), Fault> {
         let text = datum.text()?;
+        if let (DataType::Decimal128(_, places), Datum::Decimal(..) | Datum::LongDecimal(..)) = (&self.data_type, datum)
+            && self.keeps_digits
+            && text.split_once('.').is_some_and(|(_, fraction)| fraction.trim_end_matches('0').len() > *places as usize)
+        {
+            return Err(Fault::unfit(
+                &text,
+                &format!("with {places} places and no rounding; `lakeweir refresh` widens the column"),
+            ));
+        }
         // `true` and `1234` would pass for base64.
         let may_fit = self.data_type != DataType::Binary || matches!(datum, Datum::Text(_));
         may_fit.then(|| self.push_text(&text)).flatten().ok_or_else(|| self.unfit(&text))

@@ -2,6 +2,7 @@
 
 use super::names::fold_case;
 use crate::config::{DecimalEncoding, EpochUnit, EpochUnits};
+use crate::decode::Reading;
 
 pub struct Place<'a> {
     units: &'a EpochUnits,
@@ -11,11 +12,14 @@ pub struct Place<'a> {
     pub unit: Option<EpochUnit>,
     /// Set under Debezium.
     pub decimals: Option<DecimalEncoding>,
+    pub keeps_digits: bool,
 }
 
 impl<'a> Place<'a> {
-    pub fn root(units: &'a EpochUnits, decimals: Option<DecimalEncoding>) -> Self {
-        Self { units, path: String::new(), unit: units.all, decimals }
+    pub fn root(reading: &'a Reading) -> Self {
+        let Reading { units, messages, keeps_digits, .. } = reading;
+        let decimals = messages.is_debezium().then_some(messages.decimal_encoding);
+        Self { units, path: String::new(), unit: units.all, decimals, keeps_digits: *keeps_digits }
     }
 
     pub fn field(&self, name: &str) -> Self {

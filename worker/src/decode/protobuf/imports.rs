@@ -25,6 +25,24 @@ const INTERVAL: &str = r#"
     import "google/protobuf/timestamp.proto";
     message Interval { google.protobuf.Timestamp start_time = 1; google.protobuf.Timestamp end_time = 2; }"#;
 
+const COLOR: &str = r#"
+    import "google/protobuf/wrappers.proto";
+    message Color { float red = 1; float green = 2; float blue = 3; google.protobuf.FloatValue alpha = 4; }"#;
+
+const PHONE_NUMBER: &str = "
+    message PhoneNumber {
+        message ShortCode { string region_code = 1; string number = 2; }
+        oneof kind { string e164_number = 1; ShortCode short_code = 2; }
+        string extension = 3;
+    }";
+
+const POSTAL_ADDRESS: &str = "
+    message PostalAddress {
+        int32 revision = 1; string region_code = 2; string language_code = 3; string postal_code = 4;
+        string sorting_code = 5; string administrative_area = 6; string locality = 7; string sublocality = 8;
+        repeated string address_lines = 9; repeated string recipients = 10; string organization = 11;
+    }";
+
 pub struct BuiltIn;
 
 impl FileResolver for BuiltIn {
@@ -36,6 +54,24 @@ impl FileResolver for BuiltIn {
                 return source(name, "confluent.type", body);
             }
             "google/type/date" => "message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
+            "google/type/calendar_period" => {
+                "enum CalendarPeriod { CALENDAR_PERIOD_UNSPECIFIED = 0; DAY = 1; WEEK = 2; FORTNIGHT = 3; MONTH = 4; \
+                 QUARTER = 5; HALF = 6; YEAR = 7; }"
+            }
+            "google/type/color" => COLOR,
+            "google/type/expr" => {
+                "message Expr { string expression = 1; string title = 2; string description = 3; string location = 4; }"
+            }
+            "google/type/fraction" => "message Fraction { int64 numerator = 1; int64 denominator = 2; }",
+            "google/type/month" => {
+                "enum Month { MONTH_UNSPECIFIED = 0; JANUARY = 1; FEBRUARY = 2; MARCH = 3; APRIL = 4; MAY = 5; JUNE = 6; \
+                 JULY = 7; AUGUST = 8; SEPTEMBER = 9; OCTOBER = 10; NOVEMBER = 11; DECEMBER = 12; }"
+            }
+            "google/type/phone_number" => PHONE_NUMBER,
+            "google/type/postal_address" => POSTAL_ADDRESS,
+            "google/type/quaternion" => {
+                "message Quaternion { double x = 1; double y = 2; double z = 3; double w = 4; }"
+            }
             "google/type/datetime" => DATE_TIME,
             "google/type/dayofweek" => {
                 "enum DayOfWeek { DAY_OF_WEEK_UNSPECIFIED = 0; MONDAY = 1; TUESDAY = 2; WEDNESDAY = 3; THURSDAY = 4; \

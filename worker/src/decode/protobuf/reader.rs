@@ -17,12 +17,14 @@ struct Reader<'a> {
     /// Those of the messages that are open, the outermost first.
     entries: &'a mut Vec<Entry>,
     depth: usize,
+    /// The bytes that merging has copied, which it does again at each level.
+    copied: usize,
 }
 
 /// Gives `sink` the message that `bytes` hold. `entries` is scratch space.
 pub fn walk(schema: &Schema, node: NodeId, bytes: &[u8], entries: &mut Vec<Entry>, sink: Sink) -> Result<(), Fault> {
     entries.clear();
-    Reader { schema, entries, depth: 0 }.message(node, bytes, sink)
+    Reader { schema, entries, depth: 0, copied: 0 }.message(node, bytes, sink)
 }
 
 /// Shows `see` the name, the type and the contents of each member that is present, and is a message or a string.
@@ -87,13 +89,10 @@ impl<'a> Reader<'a> {
             let Some(at) = (last..members.len()).chain(0..last).find(|&at| members[at].number == entry.field) else {
                 continue;
             };
-            if self.entries.len() == MAX_ENTRIES {
-                return Err(too_large());
-            }
             is_sorted &= last <= at;
             in_oneofs += usize::from(members[at].oneof.is_some());
             last = at;
-            self.entries.push(Entry { field: at as u32, ..entry });
+            self.push(Entry { field: at as u32, ..entry })?;
         }
         if in_oneofs > 1 {
             self.settle_oneofs(record, first);
@@ -133,11 +132,10 @@ impl<'a> Reader<'a> {
         match &self.schema[node].kind {
             Kind::List(element) => self.list(*element, entries, bytes, sink),
             Kind::Map(key, value) => self.map(*key, *value, entries, bytes, sink),
-            // The occurrences of a message merge, as if they were one.
             Kind::Record(_) if entries.len() > 1 => {
-                let parts = self.entries[entries].iter().map(|entry| entry.contents(bytes));
-                let whole = parts.collect::<Result<Vec<_>, _>>()?.concat();
-                self.message(node, &whole, sink)
+                let whole = merged(&self.entries[entries], bytes, self.depth)?;
+                self.copied += whole.len();
+                if self.copied > MAX_MESSAGE_BYTES { Err(too_large()) } else { self.message(node, &whole, sink) }
             }
             kind => {
                 self.single(node, entries.last().map_or(Entry::default_of(kind), |at| self.entries[at]), bytes, sink)
@@ -182,23 +180,47 @@ impl<'a> Reader<'a> {
         bytes: &[u8],
         sink: Sink,
     ) -> Result<(), Fault> {
-        let (key_kind, no_value) = (&self.schema[key].kind, Entry::default_of(&self.schema[value].kind));
+        let (key_kind, first) = (&self.schema[key].kind, self.entries.len());
         sink.map(
-            &mut (self, entries, (no_value, bytes)),
-            |(reader, entries, found)| {
+            &mut (self, entries, bytes),
+            |(reader, entries, pair)| {
+                reader.entries.truncate(first);
                 let Some(at) = entries.next() else { return Ok(None) };
-                let pair = reader.entries[at].contents(bytes)?;
-                let (mut halves, mut rest) = ([Entry::default_of(key_kind), no_value], pair);
+                *pair = reader.entries[at].contents(bytes)?;
+                let (mut key, mut rest) = (Entry::default_of(key_kind), *pair);
                 while !rest.is_empty() {
-                    let entry = Entry::next(pair, &mut rest, reader.depth)?;
-                    if let Some(half) = halves.get_mut(entry.field as usize - 1) {
-                        *half = entry;
+                    match Entry::next(pair, &mut rest, reader.depth)? {
+                        entry @ Entry { field: 1, .. } => key = entry,
+                        entry @ Entry { field: 2, .. } => reader.push(entry)?,
+                        _ => {}
                     }
                 }
-                *found = (halves[1], pair);
-                halves[0].datum(key_kind, pair).map(Some)
+                key.datum(key_kind, pair).map(Some)
             },
-            |(reader, _, (entry, pair)), sink| reader.single(value, *entry, pair, sink),
+            |(reader, _, pair), sink| reader.member(value, first..reader.entries.len(), pair, sink),
         )
     }
+
+    #[inline]
+    fn push(&mut self, entry: Entry) -> Result<(), Fault> {
+        if self.entries.len() == MAX_ENTRIES {
+            return Err(too_large());
+        }
+        self.entries.push(entry);
+        Ok(())
+    }
+}
+
+/// The occurrences of a message merge, as if they were one. Each must be whole by itself.
+fn merged(occurrences: &[Entry], bytes: &[u8], depth: usize) -> Result<Vec<u8>, Fault> {
+    let mut whole = Vec::new();
+    for occurrence in occurrences {
+        let part = occurrence.contents(bytes)?;
+        let mut rest = part;
+        while !rest.is_empty() {
+            Entry::next(part, &mut rest, depth)?;
+        }
+        whole.extend_from_slice(part);
+    }
+    Ok(whole)
 }

@@ -19,12 +19,18 @@ pub fn parse(sources: &[Source]) -> Result<Schema, String> {
     resolver.add(Registered(sources.iter().map(|source| (source.name.clone(), source.text.clone())).collect()));
     let file = compiled(resolver, sources.last().map_or("", |source| &source.name))?;
     let mut builder = Builder::new();
-    let mut pending = file.messages().enumerate().map(|(at, message)| (vec![at], message)).collect_vec();
-    while let Some((path, message)) = pending.pop() {
-        let children = message.child_messages().enumerate();
-        pending.extend(children.map(|(at, child)| ([path.as_slice(), &[at]].concat(), child)));
-        let node = builder.message(message);
-        builder.schema.messages.insert(path, node);
+    // Java's serializer counts the messages that the text declares, and the others also count a map's own.
+    let declares_entries =
+        sources.last().is_some_and(|source| source.text.contains("map_entry") || !source.text.contains('{'));
+    for counts_entries in [declares_entries, true] {
+        let mut pending = file.messages().enumerate().map(|(at, message)| (vec![at], message)).collect_vec();
+        while let Some((path, message)) = pending.pop() {
+            let children = message.child_messages().filter(|child| counts_entries || !child.is_map_entry()).enumerate();
+            let children = children.filter(|(_, child)| !child.is_map_entry());
+            pending.extend(children.map(|(at, child)| ([path.as_slice(), &[at]].concat(), child)));
+            let node = builder.message(message);
+            builder.schema.messages.entry(path).or_insert(node);
+        }
     }
     builder.schema.root = *builder.schema.messages.get([0].as_slice()).ok_or("it has no message")?;
     Ok(builder.finish())

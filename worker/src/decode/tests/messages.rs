@@ -8,7 +8,7 @@ fn ships() -> Fields {
 fn an_unsupported_type_is_named_with_its_column() {
     let fields = fields([("hull", struct_of([("age", DataType::UInt8)]))]);
     let error = JsonDecoder::new(&fields, &EpochUnits::default(), 0).err().unwrap();
-    assert!(error.to_string().contains("column hull.age: JSON cannot be read as UInt8"), "{error}");
+    assert!(error.to_string().contains("column hull.age: no message can be read as UInt8"), "{error}");
 }
 
 #[test]

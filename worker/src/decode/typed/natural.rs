@@ -7,14 +7,14 @@ use super::{Coding, Kind, Meaning, NodeId, Record, Schema};
 use crate::decode::columns::fold_case;
 use crate::decode::fault::Fault;
 use crate::decode::growth::{is_reserved, list_of, map_of, merge};
-use crate::decode::limits::{MAX_COLUMNS, MAX_LEVEL, too_wide};
+use crate::decode::limits::{MAX_COLUMNS, MAX_DEPTH, MAX_LEVEL, too_wide};
 
 /// Named types can stand for exponentially many fields, so the walk gives up well past the limit.
 const MAX_STEPS: usize = 20 * MAX_COLUMNS;
 
 /// Empty where `node` is no record.
 pub fn fields_of(schema: &Schema, node: NodeId) -> Result<Fields, Fault> {
-    let mut walk = Walk { schema, path: Vec::new(), steps: 0 };
+    let mut walk = Walk { schema, path: Vec::new(), depth: 0, steps: 0 };
     match walk.type_of(node) {
         _ if walk.steps > MAX_STEPS => Err(too_wide()),
         Some(DataType::Struct(fields)) => {
@@ -28,12 +28,20 @@ struct Walk<'a> {
     schema: &'a Schema,
     /// The records, lists and maps that enclose the present node.
     path: Vec<NodeId>,
+    /// Unions count here too.
+    depth: usize,
     steps: usize,
 }
 
 impl Walk<'_> {
     fn type_of(&mut self, node: NodeId) -> Option<DataType> {
-        self.steps += 1;
+        (self.steps, self.depth) = (self.steps + 1, self.depth + 1);
+        let found = if self.depth > MAX_DEPTH { Some(DataType::Utf8) } else { self.type_within_depth(node) };
+        self.depth -= 1;
+        found
+    }
+
+    fn type_within_depth(&mut self, node: NodeId) -> Option<DataType> {
         let (kind, meaning) = (&self.schema[node].kind, self.schema[node].meaning);
         let stood_for = meant(kind, meaning);
         if stood_for.is_some() || self.steps > MAX_STEPS {

@@ -1,0 +1,52 @@
+//! The program's allocator: mimalloc, but for the sizes at which it wastes most.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ops::RangeInclusive;
+use std::ptr;
+
+use mimalloc::MiMalloc;
+
+/// mimalloc keeps these in pages of 4 MiB, one size to a page. The index's runs and filters have every such size and
+/// live long, so they would pin several times their own memory.
+const SYSTEM_SIZES: RangeInclusive<usize> = (80 << 10)..=(512 << 10);
+
+struct Heap;
+
+#[global_allocator]
+static HEAP: Heap = Heap;
+
+macro_rules! by_size {
+    ($layout:expr, $($call:tt)*) => {
+        // SAFETY: a block's size names its allocator, and the caller vouches for the rest.
+        unsafe { if SYSTEM_SIZES.contains(&$layout.size()) { System.$($call)* } else { MiMalloc.$($call)* } }
+    };
+}
+
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        by_size!(layout, alloc(layout))
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        by_size!(layout, alloc_zeroed(layout))
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        by_size!(layout, dealloc(block, layout))
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        if SYSTEM_SIZES.contains(&layout.size()) == SYSTEM_SIZES.contains(&size) {
+            return by_size!(layout, realloc(block, layout, size));
+        }
+        // SAFETY: the caller vouches for the old block, and for `size` under its alignment.
+        unsafe {
+            let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            if !moved.is_null() {
+                ptr::copy_nonoverlapping(block, moved, size.min(layout.size()));
+                self.dealloc(block, layout);
+            }
+            moved
+        }
+    }
+}
