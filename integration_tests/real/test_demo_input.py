@@ -54,10 +54,11 @@ def test_the_table_is_that_of_clean_lines(binary, tmp_path, name, options, kept)
 
 
 @pytest.mark.parametrize(
-    "text", ['[\n{"id":1},\n{"id":2}\n]\n'.encode(), '{"id":1}\n'.encode("utf-16")], ids=["array", "utf-16"]
+    "text", [b'[\n{"id":1},\n{"id":2}\n]\n', '{"id":1}\n'.encode("utf-16")], ids=["array", "utf-16"]
 )
 def test_a_file_of_another_kind_is_refused_by_its_first_line(binary, tmp_path, text):
     (path := tmp_path / "input.json").write_bytes(text)
     command = [binary, "demo", "--input", path, "--dir", tmp_path / "demo"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert result.returncode == 2 and "line 1 is not a JSON object" in result.stderr
+    assert result.returncode == 2
+    assert "line 1 is not a JSON object" in result.stderr
