@@ -9,12 +9,16 @@ Costs rise and fall with the cycle of compaction, so the aged table is looked at
 A look is a copy of the table as the worker has it at that moment. Its fresh twin is loaded with one message a row,
 in batches of the default size. DuckDB checks every value of both. Then, in turns, of which the first is not counted:
 
-  scan          DuckDB aggregates every column of the messages
+  scan          DuckDB aggregates every column of the messages: the median of five
   restart       a worker in a new consumer group is launched on a copy, until it logs its first commit
   first commit  the part of that restart which loads the index and commits, without the launch and the group's join
   commit        the mean of its next --timed-commits commits, with the same updates waiting for both tables
 
-By then all the aged table's dead files have expired, so its worker vacuums them beside the timed commits.
+By then all the aged table's dead files have expired, so its worker vacuums them beside the timed commits. One more cost
+is taken once for each look, with no restart and with each batch sent once the one before it is committed:
+
+  steady commit  the mean of the ageing worker's last 250 commits, which span a cycle of maintenance, against that of
+                 a worker's first --timed-commits on the fresh table, once it has loaded its index
 """
 
 import argparse
@@ -28,6 +32,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean, median
+from timeit import repeat
 
 import account_workload
 import footprint
@@ -43,7 +48,9 @@ from harness.servers import Servers
 from harness.table import Table
 
 SAMPLES = 20
-COSTS = ("commit", "restart", "first commit", "scan")
+SCANS = 5
+STEADY_COMMITS = 250
+COSTS = ("commit", "steady commit", "restart", "first commit", "scan")
 
 # By cost, its milliseconds in each turn.
 Times = dict[str, list[float]]
@@ -71,6 +78,7 @@ class Look:
     commits: int
     aged: Subject
     revisions: Sequence[int]
+    steady_milliseconds: float
     later_updates: list[Message] = field(default_factory=list)
 
 
@@ -112,7 +120,9 @@ class Benchmark:
                 if commits in look_at:
                     worker.pause()
                     os.waitpid(worker.process.pid, os.WUNTRACED)
-                    looks.append(Look(commits, subject.copy_to(self.folder / f"aged-{commits}"), accounts.revisions[:]))
+                    steady = mean(commit.milliseconds for commit in log.commits[-STEADY_COMMITS:])
+                    copy = subject.copy_to(self.folder / f"aged-{commits}")
+                    looks.append(Look(commits, copy, accounts.revisions[:], steady))
                     worker.resume()
             worker.terminate()
         print(", ".join(f"{worker.log().count(text):,} lines of {text!r}" for text in ("compacted", "vacuum", "WARN")))
@@ -122,13 +132,14 @@ class Benchmark:
     def compare(self, look: Look) -> tuple[Times, Times]:
         """The aged table's times, and the fresh one's."""
         fresh = self.load(f"fresh-{look.commits}", look.revisions)
-        fresh.topic.send(look.later_updates)
+        steady = self._feed_singly(fresh, look.later_updates)
         subjects = {"aged": look.aged, "fresh": fresh}
         print(f"\n{f'After {look.commits:,} commits':<21}{footprint.HEADING}")
         for name, subject in subjects.items():
             account_workload.check(subject.table, look.revisions)
             print(f"{name:<21}{Footprint.of(subject.table)}", flush=True)
         times: dict[str, Times] = {name: defaultdict(list) for name in subjects}
+        times["aged"]["steady commit"], times["fresh"]["steady commit"] = [look.steady_milliseconds], [steady]
         for turn in range(self.arguments.turns + 1):
             for name in reversed(subjects) if turn % 2 else subjects:
                 for cost, value in self._take_turn(subjects[name]).items():
@@ -137,10 +148,22 @@ class Benchmark:
         self.kafka.delete_topic(fresh.topic.name)
         return times["aged"], times["fresh"]
 
+    def _feed_singly(self, subject: Subject, updates: list[Message]) -> float:
+        """Sends all the updates, the first of them to a worker on a copy, and returns its mean milliseconds."""
+        size, batches = self.arguments.updates, 1 + self.arguments.timed_commits
+        copy, sender = subject.copy_to(self.folder / "turn"), subject.topic.sender()
+        with closing(self._lakeweir(copy, commit_max_rows=size)) as lakeweir:
+            os.sync()
+            log = CommitLog(lakeweir.start())
+            for batch in range(batches):
+                sender.send(updates[batch * size : (batch + 1) * size])
+                log.wait_for(batch + 1)
+        shutil.rmtree(copy.folder)
+        sender.send(updates[batches * size :])
+        return mean(commit.milliseconds for commit in log.commits[1:])
+
     def _take_turn(self, subject: Subject) -> dict[str, float]:
-        started = time.monotonic()
-        query_with_duckdb(subject.table, SCAN)
-        scan = time.monotonic() - started
+        scan = median(repeat(lambda: query_with_duckdb(subject.table, SCAN), number=1, repeat=SCANS))
 
         copy = subject.copy_to(self.folder / "turn")
         with closing(self._lakeweir(copy, commit_max_rows=self.arguments.updates)) as lakeweir:

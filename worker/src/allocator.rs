@@ -7,6 +7,16 @@ const PURGE_DELAY: mi_option_t = 15;
 /// In its default of a second, a busy worker frees a few hundred megabytes.
 const SMALL_LIMIT: usize = 4 << 30;
 
+/// glibc would have eight heaps for each core, and each keeps what it has freed. It fixes their number once it has a
+/// few, so this comes before any thread.
+pub fn limit_heaps() {
+    // SAFETY: it stores one number, under its own lock.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, std::thread::available_parallelism().map_or(1, usize::from) as i32)
+    };
+}
+
 pub fn fit_to(limit: usize) {
     if limit < SMALL_LIMIT {
         // SAFETY: it stores one number, and ignores an option that it does not know.

@@ -34,6 +34,8 @@ pub struct SharedBudget {
     /// Records, from their fetch to their commit.
     pub batches: Arc<Room>,
     pub indexes: Arc<Room>,
+    /// Each commit under way takes a thread, and the allocator keeps pages for each thread.
+    committing: Semaphore,
     loading: Semaphore,
     /// Apart from `loading`: a sample waits for room, which a commit may need a load to free.
     sampling: Semaphore,
@@ -56,9 +58,13 @@ impl Budget {
     /// The same memory, for any number of tables at once.
     pub fn shared_out(self) -> Self {
         let (batches, indexes) = (Room::new(3 * self.batch), Room::new(self.index / 3));
-        let [loading, sampling, compacting] = [2, 2, 1].map(Semaphore::new);
-        let shared = SharedBudget { batches, indexes, loading, sampling, compacting };
+        let [committing, loading, sampling, compacting] = [16, 2, 2, 1].map(Semaphore::new);
+        let shared = SharedBudget { batches, indexes, committing, loading, sampling, compacting };
         Self { batch: self.batch / 2, shared: Some(shared.into()), ..self }
+    }
+
+    pub async fn turn_to_commit(&self) -> Option<SemaphorePermit<'_>> {
+        self.shared.as_ref()?.committing.acquire().await.ok()
     }
 
     /// To be held while an index is read in.

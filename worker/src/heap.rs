@@ -1,14 +1,13 @@
-//! The program's allocator: mimalloc, but for the sizes at which it wastes most.
+//! The program's allocator: mimalloc for small blocks, and the system's for the rest.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::ops::RangeInclusive;
 use std::ptr;
 
 use mimalloc::MiMalloc;
 
-/// mimalloc keeps these in pages of 4 MiB, one size to a page. The index's runs and filters have every such size and
-/// live long, so they would pin several times their own memory.
-const SYSTEM_SIZES: RangeInclusive<usize> = (80 << 10)..=(512 << 10);
+/// mimalloc keeps each size in pages of its own, of up to 4 MiB for such blocks. The index's runs and filters have every
+/// size and live long, so they would pin several times their own memory.
+const LARGE: usize = 8 << 10;
 
 struct Heap;
 
@@ -18,7 +17,7 @@ static HEAP: Heap = Heap;
 macro_rules! by_size {
     ($layout:expr, $($call:tt)*) => {
         // SAFETY: a block's size names its allocator, and the caller vouches for the rest.
-        unsafe { if SYSTEM_SIZES.contains(&$layout.size()) { System.$($call)* } else { MiMalloc.$($call)* } }
+        unsafe { if $layout.size() >= LARGE { System.$($call)* } else { MiMalloc.$($call)* } }
     };
 }
 
@@ -36,7 +35,7 @@ unsafe impl GlobalAlloc for Heap {
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        if SYSTEM_SIZES.contains(&layout.size()) == SYSTEM_SIZES.contains(&size) {
+        if (layout.size() >= LARGE) == (size >= LARGE) {
             return by_size!(layout, realloc(block, layout, size));
         }
         // SAFETY: the caller vouches for the old block, and for `size` under its alignment.

@@ -61,6 +61,7 @@ struct Usage(String);
 
 /// Runs the command that the process was given. The status is 1 for a failure, and 2 for bad usage or configuration.
 pub fn main() -> ExitCode {
+    crate::allocator::limit_heaps();
     let command = Arguments::parse().command;
     start_logging(if matches!(command, Command::Run(_) | Command::Compact(_)) { "info" } else { "warn" });
     let Err(error) = execute(command) else { return ExitCode::SUCCESS };

@@ -226,6 +226,7 @@ impl Committer {
         staged: &mut Staged,
     ) -> Result<Option<Tally>> {
         let (context, plan, chunks) = (&*self.context.clone(), &*self.plan.clone(), batch.chunks());
+        let _turn = context.budget.turn_to_commit().await;
         let started = Instant::now();
         let mut resolution = self.resolve(tables, chunks, assigned).await?;
         let mut tally = resolution.tally;
