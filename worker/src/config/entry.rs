@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use ::config::{Value, ValueKind};
 use bytesize::ByteSize;
+use itertools::Itertools;
+use strum::VariantNames;
 
 use super::expand::{Env, expand};
-use super::{ConfigError, Secret, nearest};
+use super::{ConfigError, Secret, location, nearest};
 
 /// Ten thousand years: longer than any span between two timestamps, and safe to add to one in microseconds.
 const LONGEST_DURATION: Duration = Duration::from_secs(10_000 * 366 * 24 * 60 * 60);
@@ -143,13 +146,31 @@ impl<'a> Entry<'a> {
         items.iter().enumerate().map(item).collect()
     }
 
+    /// A list in which no name stands twice, in any letter case.
+    pub fn columns(&self) -> Result<Vec<String>, ConfigError> {
+        let columns = self.list()?;
+        if let Some(column) = columns.iter().duplicates_by(|column| column.to_lowercase()).next() {
+            return Err(self.fault(format!("has the column `{column}` twice; remove one")));
+        }
+        Ok(columns)
+    }
+
     /// The text as `convert` reads it, whose error becomes this key's.
     pub fn parse<T>(&self, convert: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
         convert(&self.text()?).map_err(|message| self.fault(message))
     }
 
+    /// A relative one starts at `folder`.
+    pub fn local_path(&self, folder: &Path) -> Result<PathBuf, ConfigError> {
+        self.parse(|text| location::local(text, folder))
+    }
+
+    pub fn choice<T: FromStr + VariantNames>(&self) -> Result<T, ConfigError> {
+        self.one_of(T::VARIANTS)
+    }
+
     /// One of a few words. An error lists `words`.
-    pub fn choice<T: FromStr>(&self, words: &[&str]) -> Result<T, ConfigError> {
+    pub fn one_of<T: FromStr>(&self, words: &[&str]) -> Result<T, ConfigError> {
         self.parse(|text| text.parse().map_err(|_| not_among(text, words)))
     }
 

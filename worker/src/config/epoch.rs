@@ -31,7 +31,7 @@ pub struct EpochUnits {
 
 impl EpochUnits {
     pub(super) fn read(entry: &Entry) -> Result<Self, ConfigError> {
-        let unit = |entry: &Entry| entry.choice(EPOCH_UNITS);
+        let unit = |entry: &Entry| entry.one_of(EPOCH_UNITS);
         if !entry.is_table() {
             return Ok(Self { all: Some(unit(entry)?), ..Self::default() });
         }

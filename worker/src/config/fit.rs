@@ -11,6 +11,11 @@ impl Strategy {
         matches!(self, Self::Merge | Self::DeleteInsert | Self::Snapshot)
     }
 
+    /// The others keep every row or version, which a truncate would take.
+    pub(super) fn can_truncate(self) -> bool {
+        !matches!(self, Self::Dedup | Self::Snapshot)
+    }
+
     /// Whether `key` means anything under this strategy.
     pub(super) fn uses(self, key: &str) -> bool {
         match key {

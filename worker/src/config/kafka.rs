@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::entry::Entry;
+use super::keys::{KAFKA, names};
 use super::section::Section;
 use super::{ConfigError, Secret, TokenSource, nearest, tokens};
 use crate::source::check_property;
@@ -67,7 +68,7 @@ pub struct KafkaConfig {
 
 impl KafkaConfig {
     pub(super) fn read(table: &Entry, folder: &Path) -> Result<Self, ConfigError> {
-        let section = Section::open(table, &["brokers", "name", "properties"])?;
+        let section = Section::open(table, &names(KAFKA))?;
         let brokers = section.read("brokers", brokers)?.ok_or_else(|| {
             ConfigError::new("kafka.brokers", "is required; write a broker's address, such as \"localhost:9092\"")
         })?;

@@ -57,7 +57,7 @@ pub(super) const FILE: &[Key] = keys! {
     "pipelines": Pipelines, REQUIRED, "A section `[pipelines.NAME]` for each pipeline";
 };
 
-const KAFKA: &[Key] = keys! {
+pub(super) const KAFKA: &[Key] = keys! {
     "brokers": List, REQUIRED, "Addresses to start from";
     "name": Text, "`default`", "Names the cluster in a table's offsets. Keep it once a table has some";
     "properties": Map, "",

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use strum::{Display, EnumString, VariantNames};
 
+use super::ConfigError;
 use super::entry::Entry;
 use super::section::Section;
-use super::settings::columns;
-use super::{ConfigError, Strategy, location};
 use crate::decode::SchemaFile;
 
 macro_rules! words {
@@ -91,17 +90,17 @@ impl Messages {
 impl MessageSettings {
     pub fn read(section: &Section, folder: &Path) -> Result<Self, ConfigError> {
         let file = |[_, file, name]: [&str; 3]| {
-            let path = section.read(file, |entry| entry.parse(|text| location::local(text, folder)))?;
+            let path = section.read(file, |entry| entry.local_path(folder))?;
             Ok((path, section.read(name, Entry::text)?))
         };
         Ok(Self {
-            format: section.read("format", |entry| entry.choice(Format::VARIANTS))?,
-            key_format: section.read("key_format", |entry| entry.choice(KeyFormat::VARIANTS))?,
-            key_columns: section.read("key_columns", columns)?,
-            envelope: section.read("envelope", |entry| entry.choice(Envelope::VARIANTS))?,
-            on_truncate: section.read("on_truncate", |entry| entry.choice(OnTruncate::VARIANTS))?,
-            decimal_encoding: section.read("decimal_encoding", |entry| entry.choice(DecimalEncoding::VARIANTS))?,
-            on_schema_change: section.read("on_schema_change", |entry| entry.choice(OnSchemaChange::VARIANTS))?,
+            format: section.read("format", Entry::choice)?,
+            key_format: section.read("key_format", Entry::choice)?,
+            key_columns: section.read("key_columns", Entry::columns)?,
+            envelope: section.read("envelope", Entry::choice)?,
+            on_truncate: section.read("on_truncate", Entry::choice)?,
+            decimal_encoding: section.read("decimal_encoding", Entry::choice)?,
+            on_schema_change: section.read("on_schema_change", Entry::choice)?,
             files: [file(FILE_KEYS[0])?, file(FILE_KEYS[1])?],
         })
     }
@@ -196,16 +195,10 @@ impl MessageSettings {
     }
 }
 
-impl Strategy {
-    /// The others keep every row or version, which a truncate would take.
-    pub(super) fn can_truncate(self) -> bool {
-        !matches!(self, Self::Dedup | Self::Snapshot)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Strategy;
     use crate::config::fixture::{assert_refused, pipeline, yaml};
 
     #[test]

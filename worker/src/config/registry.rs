@@ -7,7 +7,7 @@ use url::Url;
 use super::entry::Entry;
 use super::keys::{REGISTRY, names};
 use super::section::Section;
-use super::{ConfigError, Secret, location};
+use super::{ConfigError, Secret};
 
 #[derive(Clone, Debug)]
 pub struct RegistryConfig {
@@ -26,7 +26,7 @@ impl RegistryConfig {
             return Ok(None);
         }
         let section = Section::open(table, &names(REGISTRY))?;
-        let file = |key| section.read(key, |entry| entry.parse(|text| location::local(text, folder)));
+        let file = |key| section.read(key, |entry| entry.local_path(folder));
         let url = section.read("url", |entry| entry.parse(url))?;
         let config = Self {
             url: url

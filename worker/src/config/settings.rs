@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use arrow::datatypes::Fields;
 use bytesize::ByteSize;
-use itertools::Itertools;
-use strum::VariantNames;
 use url::Url;
 
 use super::entry::Entry;
@@ -60,25 +58,25 @@ impl Settings {
             topics: section.read("topics", topics::read)?,
             table: section.read("table", place)?,
             state_location: section.read("state_location", place)?,
-            strategy: section.read("strategy", |entry| entry.choice(Strategy::VARIANTS))?,
-            unique_key: section.read("unique_key", columns)?,
-            order_by: section.read("order_by", columns)?,
+            strategy: section.read("strategy", Entry::choice)?,
+            unique_key: section.read("unique_key", Entry::columns)?,
+            order_by: section.read("order_by", Entry::columns)?,
             event_time: section.read("event_time", Entry::text)?,
             lookback: section.read("lookback", Entry::duration)?,
-            partition_by: section.read("partition_by", columns)?,
+            partition_by: section.read("partition_by", Entry::columns)?,
             messages: MessageSettings::read(&section, folder)?,
             schema: section.read("schema", |entry| entry.parse(parse_ddl))?,
             epoch_unit: section.read("epoch_unit", EpochUnits::read)?,
             delete_when: section.read("delete_when", Entry::text)?,
             transform: section.read("transform", Entry::text)?,
-            merge_update_columns: section.read("merge_update_columns", columns)?,
-            merge_exclude_columns: section.read("merge_exclude_columns", columns)?,
-            on_delete: section.read("on_delete", |entry| entry.choice(OnDelete::VARIANTS))?,
-            row_key: section.read("row_key", columns)?,
+            merge_update_columns: section.read("merge_update_columns", Entry::columns)?,
+            merge_exclude_columns: section.read("merge_exclude_columns", Entry::columns)?,
+            on_delete: section.read("on_delete", Entry::choice)?,
+            row_key: section.read("row_key", Entry::columns)?,
             verify: section.read("verify", Thresholds::read)?,
-            on_error: section.read("on_error", |entry| entry.choice(OnError::VARIANTS))?,
+            on_error: section.read("on_error", Entry::choice)?,
             start: section.read("start", |entry| entry.parse(str::parse))?,
-            update_mode: section.read("update_mode", |entry| entry.choice(UpdateMode::VARIANTS))?,
+            update_mode: section.read("update_mode", Entry::choice)?,
             table_properties: section.read("table_properties", table_properties)?,
             keys_stay_in_partition: section.read("keys_stay_in_partition", Entry::switch)?,
             commit_interval: section.read("commit_interval", commit_interval)?,
@@ -135,14 +133,6 @@ impl Settings {
             ..self
         }
     }
-}
-
-pub(super) fn columns(entry: &Entry) -> Result<Vec<String>, ConfigError> {
-    let columns = entry.list()?;
-    if let Some(column) = columns.iter().duplicates_by(|column| column.to_lowercase()).next() {
-        return Err(entry.fault(format!("has the column `{column}` twice; remove one")));
-    }
-    Ok(columns)
 }
 
 fn table_properties(table: &Entry) -> Result<BTreeMap<String, String>, ConfigError> {

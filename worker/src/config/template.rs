@@ -23,8 +23,8 @@ impl PipelineConfig {
         topics::check_name(topic).map_err(|message| self.fault("topics", message))?;
         let table = filled(&self.table, topic);
         let state_of = |other| filled(&self.state_location, other);
-        let beginnings = (1..topic.len()).map(|end| &topic[..end]);
-        if let Some(other) = beginnings.into_iter().find(|other| location::contains(&state_of(other), &table)) {
+        let mut beginnings = (1..topic.len()).map(|end| &topic[..end]);
+        if let Some(other) = beginnings.find(|other| location::contains(&state_of(other), &table)) {
             let message = format!(
                 "the table of {topic} would be the state of a topic {other}; give the state a folder of its own"
             );

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::entry::Entry;
-use super::{ConfigError, Secret, location};
+use super::{ConfigError, Secret};
 
 const METHOD: &str = "sasl.oauthbearer.method";
 const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
@@ -89,7 +89,7 @@ impl OidcConfig {
             client_secret: required(CLIENT_SECRET)?.secret()?.without_line_end(),
             scope: written.get(SCOPE).map(Entry::text).transpose()?,
             extensions: written.get(EXTENSIONS).map(|entry| entry.parse(extensions)).transpose()?.unwrap_or_default(),
-            ca_file: written.get(CA_FILE).map(|entry| entry.parse(|text| location::local(text, folder))).transpose()?,
+            ca_file: written.get(CA_FILE).map(|entry| entry.local_path(folder)).transpose()?,
         })
     }
 }

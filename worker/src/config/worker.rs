@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 
+use super::ConfigError;
 use super::entry::Entry;
 use super::keys::{WORKER, names};
 use super::section::Section;
-use super::{ConfigError, location};
 
 const LEAST_MEMORY: ByteSize = ByteSize::mib(256);
 
@@ -25,7 +25,7 @@ impl WorkerConfig {
         let section = Section::open(table, &names(WORKER))?;
         Ok(Self {
             memory_limit: section.read("memory_limit", memory_limit)?,
-            scratch_dir: section.read("scratch_dir", |entry| entry.parse(|text| location::local(text, folder)))?,
+            scratch_dir: section.read("scratch_dir", |entry| entry.local_path(folder))?,
         })
     }
 }
