@@ -6,16 +6,14 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::backlog::{Backlog, patiently};
+use super::cost::{Cost, RecentCommits};
 use crate::outbox::Tables;
 use crate::pipeline::fields::existing_input;
 use crate::pipeline::implied_key;
-use crate::pipeline::ledger::{Fact, REFRESHED};
+use crate::pipeline::ledger::{Fact, Ledger, REFRESHED};
 use crate::pipeline::{Context, bounds, explain, open};
-use crate::source::Partition;
-use crate::table::log::Entry;
-use crate::table::{Table, Version, stats};
-
-const RECENT_ENTRIES: usize = 30;
+use crate::source::{Offsets, Partition};
+use crate::table::{Snapshot, Table, Version, stats};
 
 #[derive(Default, Serialize)]
 pub struct Status {
@@ -53,13 +51,6 @@ pub struct PartitionStatus {
     pub lag: Option<i64>,
     /// The newest event time.
     pub watermark: Option<String>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub struct Cost {
-    pub records: u64,
-    pub bytes: u64,
-    pub seconds: f64,
 }
 
 impl Status {
@@ -107,16 +98,10 @@ impl Status {
             let watermark = ledger.fact(snapshot, Fact::Watermark, partition).and_then(|micros| time(micros / 1000));
             PartitionStatus { topic: partition.topic.to_string(), partition: partition.number, offset, lag, watermark }
         };
-        let (last_commit, mut costs) = recent_commits(&tables.main).await?;
-        costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        let recent = RecentCommits::of(&tables.main).await?;
         let bytes = snapshot.files.values().map(|add| add.size).sum();
-        let refresh_cost = backlog.as_ref().and_then(|backlog| {
-            let start = |of: &Partition| ledger.fact(snapshot, Fact::First, of).max(backlog.firsts.get(of).copied());
-            let read = backlog.firsts.keys().filter_map(|of| Some((ledger.offset(snapshot, of)? - start(of)?).max(0)));
-            let records = read.sum::<i64>().cast_unsigned();
-            let pace = costs.iter().map(|cost| cost.seconds / cost.records as f64).min_by(f64::total_cmp)?;
-            Some(Cost { records, bytes, seconds: pace * records as f64 })
-        });
+        let refresh_cost =
+            backlog.as_ref().and_then(|backlog| recent.estimate(read_again(ledger, snapshot, &backlog.firsts), bytes));
         Ok(Self {
             pipeline: config.title(),
             table: config.table.to_string(),
@@ -124,7 +109,7 @@ impl Status {
             key: config.key().1.to_vec(),
             order_by: config.order_by.clone(),
             version: snapshot.exists().then_some(snapshot.version),
-            last_commit,
+            last_commit: recent.last_ms.and_then(time),
             last_refresh: snapshot.txn(REFRESHED),
             rows: stats::live_rows(snapshot.files.values()),
             files: snapshot.files.len(),
@@ -133,7 +118,7 @@ impl Status {
             partitions: known.keys().map(partition).collect(),
             missing_topics: backlog.iter().flat_map(|backlog| backlog.missing.clone()).collect(),
             lag_seconds: backlog.as_ref().map(|backlog| backlog.lag(host.now_ms()).as_secs()),
-            commit_cost: costs.get(costs.len() / 2).copied(),
+            commit_cost: recent.median(),
             refresh_cost,
             would_stop: failure.or(would_stop).map(|error| format!("{:#}", explain(context, error))),
         })
@@ -158,21 +143,13 @@ pub(super) async fn check_nothing_is_gone(context: &Context, tables: &Tables) ->
     bounds::check_all(context, Table::open(context.table.clone()).await?.snapshot(), &firsts).await
 }
 
-/// The time of the newest commit of records, and the cost of each recent one.
-async fn recent_commits(table: &Table) -> Result<(Option<String>, Vec<Cost>)> {
-    let (mut last, mut costs) = (None, Vec::new());
-    for version in (0..=table.snapshot().version).rev().take(RECENT_ENTRIES) {
-        let Some(entry) = Entry::read(table.store(), version).await? else { break };
-        let (info, notes) = (entry.info(), &entry.info()["lakeweir"]);
-        let records =
-            notes["outcomes"].as_object().map_or(0, |counts| counts.values().filter_map(|count| count.as_u64()).sum());
-        if records > 0 {
-            last = last.or_else(|| time(info["timestamp"].as_i64()?));
-            let cost = notes["cost"]["bytes"].as_u64().zip(notes["cost"]["millis"].as_f64());
-            costs.extend(cost.map(|(bytes, millis)| Cost { records, bytes, seconds: millis.max(1.0) / 1000.0 }));
-        }
-    }
-    Ok((last, costs))
+/// How many offsets a refresh would read. `firsts` are the oldest that the topics hold.
+fn read_again(ledger: &Ledger, snapshot: &Snapshot, firsts: &Offsets) -> u64 {
+    let span = |(partition, &first): (&Partition, &i64)| {
+        let start = ledger.fact(snapshot, Fact::First, partition).map_or(first, |own| own.max(first));
+        Some((ledger.offset(snapshot, partition)? - start).max(0).cast_unsigned())
+    };
+    firsts.iter().filter_map(span).sum()
 }
 
 fn time(ms: i64) -> Option<String> {

@@ -1,6 +1,7 @@
 //! Looks for rows that the strategy rules out, through SQL and a reader that is not ours.
 
 use anyhow::Result;
+use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
@@ -23,18 +24,17 @@ pub async fn check(context: &Context, definition: &Definition) -> Result<Option<
     let scratch = context.budget.scratch()?;
     let session = provider::bounded_session(context.budget.index, scratch.path())?;
     provider::register(&session, "t", &context.table).await?;
-    let mut rows = Vec::new();
-    let count = format!("SELECT count(*) AS n FROM ({breaches})");
-    for batch in session.sql(&count).await?.collect().await? {
-        rows.extend(json_rows(&batch)?);
-    }
-    let (count, mut examples) = (rows.first().and_then(|row| row["n"].as_u64()).unwrap_or(0), Vec::new());
-    if count > 0 {
-        for batch in session.sql(&format!("{breaches} ORDER BY {key} LIMIT 3")).await?.collect().await? {
-            examples.extend(json_rows(&batch)?);
-        }
-    }
+    let counted = select(&session, &format!("SELECT count(*) AS n FROM ({breaches})")).await?;
+    let count = counted.first().and_then(|row| row["n"].as_u64()).unwrap_or(0);
+    let examples = match count {
+        0 => Vec::new(),
+        _ => select(&session, &format!("{breaches} ORDER BY {key} LIMIT 3")).await?,
+    };
     Ok(Some(Uniqueness { rule, breaches: count, examples }))
+}
+
+async fn select(session: &SessionContext, sql: &str) -> Result<Vec<Map<String, Value>>> {
+    session.sql(sql).await?.collect().await?.iter().map(json_rows).flatten_ok().collect()
 }
 
 /// The rule in words, the key's columns, and the SQL for the keys that break the rule.

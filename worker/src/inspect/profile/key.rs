@@ -73,13 +73,14 @@ impl Key {
             }
             Some(key) => {
                 let is_likely = key.has_versions(rows, wishes.topic);
-                Some(key.because(rows, is_likely, "It is what the message keys hold."))
+                let key = key.because(rows, is_likely, "It is what the message keys hold.");
+                if is_likely && key.added.is_empty() {
+                    return Ok(key);
+                }
+                Some(key)
             }
             None => None,
         };
-        if of_messages.as_ref().is_some_and(|key| key.is_likely && key.added.is_empty()) {
-            return Ok(of_messages.unwrap_or_default());
-        }
         let keys = unique_id(rows, wishes.topic).or_else(|| search(rows, wishes.topic)).into_iter().chain(of_messages);
         Ok(keys.min_by_key(|key| !key.is_likely).unwrap_or_else(|| Self {
             evidence: match rows.len() {

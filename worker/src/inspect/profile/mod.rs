@@ -20,7 +20,7 @@ use version::Version;
 use crate::config::{Format, Messages, Start, is_reserved, nearest};
 use crate::decode::{Schema, Writers};
 use crate::pipeline::{Context, sample, writers};
-use crate::source::{Chunk, partitions_of};
+use crate::source::{Chunk, Partition, partitions_of};
 
 #[derive(Default)]
 pub struct Profile {
@@ -51,16 +51,7 @@ impl Profile {
                 None => bail!("the topic {topic} does not exist; create it, or correct its name or --brokers"),
             }
         }
-        let partitions = partitions_of(&topics);
-        let mut chunks = sample::read(context, &cluster.offsets(&partitions, Start::Earliest).await?).await?;
-        for mut chunk in sample::read(context, &cluster.offsets(&partitions, Start::Latest).await?).await? {
-            let of_partition = chunks.iter().filter(|other| other.span.partition == chunk.span.partition);
-            let read_to = of_partition.map(|other| other.span.to).max().unwrap_or(0);
-            if read_to < chunk.span.to {
-                chunk.take_until(read_to.max(chunk.span.from));
-                chunks.push(chunk);
-            }
-        }
+        let chunks = oldest_and_newest(context, &partitions_of(&topics)).await?;
         // Only a pipeline that reads the keys is given their schemas.
         let mut reading_keys = context.clone();
         reading_keys.config.messages = schema::debezium(&config.messages);
@@ -109,4 +100,19 @@ impl Profile {
             ..Self::raw(chunks)
         })
     }
+}
+
+/// Where the two samples overlap, each record is there once.
+async fn oldest_and_newest(context: &Context, partitions: &[Partition]) -> Result<Vec<Chunk>> {
+    let cluster = &context.cluster;
+    let mut chunks = sample::read(context, &cluster.offsets(partitions, Start::Earliest).await?).await?;
+    for mut chunk in sample::read(context, &cluster.offsets(partitions, Start::Latest).await?).await? {
+        let of_partition = chunks.iter().filter(|other| other.span.partition == chunk.span.partition);
+        let read_to = of_partition.map(|other| other.span.to).max().unwrap_or(0);
+        if read_to < chunk.span.to {
+            chunk.take_until(read_to.max(chunk.span.from));
+            chunks.push(chunk);
+        }
+    }
+    Ok(chunks)
 }
