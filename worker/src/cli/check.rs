@@ -8,9 +8,10 @@ use futures::future::{OptionFuture, join_all};
 use itertools::Itertools;
 use tokio::time::Instant;
 
+use super::arguments::{ConfigFile, Patience};
 use super::output::{Output, say, say_field};
-use super::setup::{ConfigFile, Setup};
-use super::{Patience, Usage, progress};
+use super::setup::Setup;
+use super::{Usage, progress};
 use crate::config::{PipelineConfig, Salvage};
 use crate::inspect::check::{self, Finding, Verdict};
 use crate::pipeline::{self, Context};

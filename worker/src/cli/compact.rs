@@ -6,8 +6,9 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 use tracing::Instrument;
 
+use super::arguments::OneTable;
 use super::output::Output;
-use super::setup::{ConfigFile, Setup};
+use super::setup::Setup;
 use crate::maintenance::{Effort, Maintenance};
 use crate::outbox::Tables;
 use crate::pipeline::explain;
@@ -16,16 +17,14 @@ use crate::pipeline::stops::{check_state, check_table_exists};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    config: ConfigFile,
-    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
-    pipeline: Option<String>,
+    table: OneTable,
     #[command(flatten)]
     output: Output,
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    let setup = Setup::load(arguments.config)?;
-    let (context, span) = setup.open(arguments.pipeline).await?;
+    let setup = Setup::load(&arguments.table.config.path)?;
+    let (context, span) = setup.open(arguments.table.pipeline).await?;
     let pass = async {
         let tables = Tables::open(&context.table, &context.state).await?;
         check_table_exists(&context, &tables.main)?;

@@ -1,5 +1,6 @@
 //! The command line. Logs go to standard error, and results to standard output.
 
+mod arguments;
 mod check;
 mod compact;
 mod consent;
@@ -22,7 +23,6 @@ mod verify;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -67,18 +67,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the configuration's JSON Schema, for editors
     JsonSchema,
-}
-
-#[derive(clap::Args)]
-struct Patience {
-    /// The longest to wait for the servers, in all
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = timeout)]
-    timeout: Duration,
-}
-
-fn timeout(text: &str) -> Result<Duration, &'static str> {
-    let time = humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && *time <= Duration::from_hours(24));
-    time.ok_or("write a time of at most a day, such as 30s or 5m")
 }
 
 /// A mistake on the command line.

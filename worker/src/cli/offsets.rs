@@ -9,12 +9,12 @@ use clap::ArgGroup;
 use tracing::Instrument;
 
 use super::Usage;
+use super::arguments::OneTable;
 use super::consent::Consent;
 use super::output::Output;
-use super::setup::{ConfigFile, Setup};
+use super::setup::Setup;
 use crate::config::{Start, parse_location};
 use crate::pipeline::Context;
-use crate::pipeline::ledger::Ledger;
 use crate::pipeline::reposition::{Reposition, Target};
 use crate::pipeline::takeover::Former;
 use crate::prose::counted;
@@ -25,9 +25,7 @@ use crate::table::{Store, Table};
 #[command(group(ArgGroup::new("change").args(["to", "set", "from_version", "from_spark_checkpoint", "from_kdi", "keep"])))]
 pub struct Arguments {
     #[command(flatten)]
-    config: ConfigFile,
-    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
-    pipeline: Option<String>,
+    table: OneTable,
     /// Move every partition to `earliest`, `latest` or a time
     #[arg(long, value_name = "POSITION")]
     to: Option<Start>,
@@ -61,31 +59,29 @@ fn parse_offset(text: &str) -> Result<(Partition, i64), String> {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    let Arguments { config, pipeline, to, set, from_version, from_spark_checkpoint, from_kdi, keep, consent, output } =
-        arguments;
-    let setup = Setup::load(config)?;
+    let Arguments { table, to, set, from_version, from_spark_checkpoint, from_kdi, keep, consent, output } = arguments;
+    let setup = Setup::load(&table.config.path)?;
     let exactly = (!set.is_empty()).then(|| Target::Exactly(set.into_iter().collect()));
     let spark = from_spark_checkpoint.map(|text| checkpoint(&setup, &text)).transpose()?;
     let takeover = spark.map(Former::Spark).or(from_kdi.map(Former::Kdi)).map(Target::TakeOver);
     let target = to.map(Target::To).or(exactly).or(from_version.map(Target::AsOf)).or(takeover);
     let Some(target) = target.or(keep.then_some(Target::Keep)) else {
-        let pipeline = setup.pipeline(pipeline)?;
-        let table = Table::open(setup.store(&pipeline.table, &setup.telemetry.pipeline(&pipeline.name))?).await?;
-        let offsets = Ledger { cluster: setup.config.kafka.name.clone() }.offsets(table.snapshot());
+        let store = setup.store(&setup.pipeline(table.pipeline)?.table)?;
+        let offsets = setup.ledger().offsets(Table::open(store).await?.snapshot());
         return output.print(&[rows(&offsets, &[("offset", &offsets)])?]);
     };
-    let (context, span) = setup.open(pipeline).await?;
+    let (context, span) = setup.open(table.pipeline).await?;
     let change = async {
         let reposition = Reposition::plan(&context, target).await?;
-        let before = reposition.before.clone();
-        output.print(&[rows(&reposition.offsets, &[("offset", &before), ("new_offset", &reposition.offsets)])?])?;
+        let Reposition { before, offsets, .. } = &reposition;
+        output.print(&[rows(offsets, &[("offset", before), ("new_offset", offsets)])?])?;
         eprintln!("Every row of the table is kept.");
         match reposition.handover() {
             Some(handover) => {
                 handover.notes.iter().for_each(|line| eprintln!("{line}"));
                 eprintln!("That leaves {} to read.", counted(handover.unread, "offset", "offsets"));
             }
-            None => describe_moves(&context, &before, &reposition),
+            None => describe_moves(&context, before, offsets),
         }
         reposition.accepts.iter().for_each(|line| eprintln!("{line}"));
         if consent.is_given()? {
@@ -100,13 +96,13 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
 fn checkpoint(setup: &Setup, text: &str) -> Result<Store> {
     let url =
         parse_location(text, Path::new(".")).map_err(|fault| Usage(format!("--from-spark-checkpoint: {fault}")))?;
-    setup.store(&url, &setup.telemetry.pipeline("checkpoint"))
+    setup.store(&url)
 }
 
-fn describe_moves(context: &Context, before: &Offsets, reposition: &Reposition) {
-    let moves = || reposition.offsets.iter().filter_map(|(partition, after)| Some(after - before.get(partition)?));
+fn describe_moves(context: &Context, before: &Offsets, after: &Offsets) {
+    let moves = || after.iter().filter_map(|(partition, offset)| Some(offset - before.get(partition)?));
     let (again, skipped) = (-moves().filter(|by| *by < 0).sum::<i64>(), moves().filter(|by| *by > 0).sum::<i64>());
-    let unknown = reposition.offsets.len() - moves().count();
+    let unknown = after.len() - moves().count();
     eprintln!("{} will be read again, and {skipped} passed over.", counted(again, "offset", "offsets"));
     if unknown > 0 {
         eprintln!(

@@ -6,8 +6,9 @@ use datafusion::config::Dialect;
 use datafusion::execution::context::SQLOptions;
 
 use super::Usage;
+use super::arguments::ConfigFile;
 use super::output::Output;
-use super::setup::{ConfigFile, Setup};
+use super::setup::Setup;
 use crate::outbox::dead_letters;
 use crate::table::{Store, Table, provider};
 
@@ -22,7 +23,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    arguments.output.print(&query(&Setup::load(arguments.config)?, &arguments.sql).await?)
+    arguments.output.print(&query(&Setup::load(&arguments.config.path)?, &arguments.sql).await?)
 }
 
 /// Gives at least one batch.
@@ -55,10 +56,8 @@ fn store_of(setup: &Setup, name: &str) -> Result<Store> {
     let of_letters = name.strip_suffix(dead_letters::NAME).and_then(|rest| rest.strip_suffix('_')).and_then(named);
     // A pattern also takes a topic's name with the suffix.
     match (named(name).filter(|pipeline| !pipeline.is_from_template || of_letters.is_none()), of_letters) {
-        (Some(pipeline), _) => setup.store(&pipeline.table, &setup.telemetry.pipeline(&pipeline.name)),
-        (None, Some(pipeline)) => Ok(setup
-            .store(&pipeline.state_location, &setup.telemetry.pipeline(&pipeline.name))?
-            .child(dead_letters::NAME)),
+        (Some(pipeline), _) => setup.store(&pipeline.table),
+        (None, Some(pipeline)) => Ok(setup.store(&pipeline.state_location)?.child(dead_letters::NAME)),
         (None, None) => bail!(Usage(format!("there is no table `{name}`; the pipelines are {}", setup.names()))),
     }
 }

@@ -4,19 +4,18 @@ use anyhow::Result;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::arguments::OneTable;
 use super::consent::Consent;
 use super::output::Output;
 use super::progress;
-use super::setup::{ConfigFile, Setup};
+use super::setup::Setup;
 use crate::pipeline::{explain, implied_key};
 use crate::repair::{Refresh, Refreshed};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    config: ConfigFile,
-    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
-    pipeline: Option<String>,
+    table: OneTable,
     /// Replace only the table partitions for which this condition holds
     #[arg(long = "where", value_name = "SQL")]
     selection: Option<String>,
@@ -30,11 +29,11 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    let Arguments { config, pipeline, selection, discard_history, consent, output } = arguments;
-    let setup = Setup::load(config)?;
+    let Arguments { table, selection, discard_history, consent, output } = arguments;
+    let setup = Setup::load(&table.config.path)?;
     let (context, span) = match selection {
-        Some(_) => setup.open(pipeline).await?,
-        None => setup.open_with(pipeline, implied_key::settle_anew).await?,
+        Some(_) => setup.open(table.pipeline).await?,
+        None => setup.open_with(table.pipeline, implied_key::settle_anew).await?,
     };
     let work = async {
         let refresh = Refresh::plan(&context, selection.as_deref(), discard_history).await?;

@@ -4,10 +4,11 @@ use anyhow::Result;
 use itertools::Itertools;
 use tracing::Instrument;
 
+use super::arguments::OneTable;
 use super::consent::Consent;
 use super::output::Output;
 use super::progress;
-use super::setup::{ConfigFile, Setup};
+use super::setup::Setup;
 use crate::pipeline::explain;
 use crate::prose::counted;
 use crate::repair::{Replayed, replay};
@@ -15,9 +16,7 @@ use crate::repair::{Replayed, replay};
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    config: ConfigFile,
-    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
-    pipeline: Option<String>,
+    table: OneTable,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -25,9 +24,9 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    let Arguments { config, pipeline, consent, output } = arguments;
-    let setup = Setup::load(config)?;
-    let (context, span) = setup.open(pipeline).await?;
+    let Arguments { table, consent, output } = arguments;
+    let setup = Setup::load(&table.config.path)?;
+    let (context, span) = setup.open(table.pipeline).await?;
     let work = async {
         let Replayed { passed, failed, first_error, .. } =
             replay(&context, false, &progress::bar("dead letters")).await?;

@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info};
 
 use super::Usage;
-use super::setup::{ConfigFile, Setup};
+use super::arguments::ConfigFile;
+use super::setup::Setup;
 use crate::{budget, pipeline, telemetry};
 
 /// Just inside the 30 seconds that Kubernetes grants by default.
@@ -29,7 +30,7 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
     let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-    let setup = Setup::load(arguments.config)?;
+    let setup = Setup::load(&arguments.config.path)?;
     let pipelines = setup.pipelines(&arguments.pipeline)?;
     if let Some(one) = pipelines.iter().find(|pipeline| pipeline.is_from_template) {
         bail!(Usage(format!("the tables of {0} run together; name {0} alone", one.name)));

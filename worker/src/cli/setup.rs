@@ -1,6 +1,6 @@
 //! From the configuration file to pipelines that are wired to the real world.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
@@ -19,15 +19,6 @@ use crate::source::{Cluster, Kafka, matcher};
 use crate::table::Store;
 use crate::telemetry::{Metrics, Telemetry};
 
-pub const DEFAULT_FILE: &str = "lakeweir.toml";
-
-#[derive(clap::Args)]
-pub struct ConfigFile {
-    /// The configuration, in TOML or YAML
-    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = DEFAULT_FILE)]
-    pub path: PathBuf,
-}
-
 pub struct Setup {
     path: PathBuf,
     pub config: Config,
@@ -37,8 +28,8 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn load(file: ConfigFile) -> Result<Self> {
-        Self::new(Config::load(&file.path)?, file.path)
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::new(Config::load(path)?, path.into())
     }
 
     pub fn new(config: Config, path: PathBuf) -> Result<Self> {
@@ -108,18 +99,24 @@ impl Setup {
             .join(", ")
     }
 
-    pub fn store(&self, url: &Url, metrics: &Metrics) -> Result<Store> {
-        Store::open(url, &self.config.storage, &self.host, metrics)
+    /// For a command that needs no Kafka, and shows no metrics.
+    pub fn store(&self, url: &Url) -> Result<Store> {
+        Store::open(url, &self.config.storage, &self.host, &self.telemetry.pipeline("store"))
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        Ledger { cluster: self.config.kafka.name.clone() }
     }
 
     /// `pipelines` is how many share the process's memory. The span names the pipeline in logs.
     pub fn connect(&self, pipeline: &PipelineConfig, pipelines: usize) -> Result<(Arc<Context>, Span)> {
         let span = error_span!("pipeline", name = pipeline.title());
         let (budget, metrics) = (Budget::new(&self.config.worker, pipelines), self.telemetry.pipeline(&pipeline.name));
-        let (table, state) = (self.store(&pipeline.table, &metrics)?, self.store(&pipeline.state_location, &metrics)?);
+        let store = |url| Store::open(url, &self.config.storage, &self.host, &metrics);
+        let (table, state) = (store(&pipeline.table)?, store(&pipeline.state_location)?);
         let context = Context {
             config: pipeline.clone(),
-            ledger: Ledger { cluster: self.config.kafka.name.clone() },
+            ledger: self.ledger(),
             cluster: span.in_scope(|| self.cluster(&pipeline.name, pipelines, &metrics))?,
             table,
             state,
@@ -127,7 +124,7 @@ impl Setup {
             metrics,
             registry: self.registry.clone(),
             budget: if pipeline.is_template() { budget.shared_out() } else { budget },
-            selector: self.selector(pipeline)?,
+            selector: shlex::try_join(["-c", &self.path.to_string_lossy(), &pipeline.title()])?,
         };
         Ok((Arc::new(context), span))
     }
@@ -136,10 +133,6 @@ impl Setup {
     pub fn cluster(&self, pipeline: &str, pipelines: usize, metrics: &Metrics) -> Result<Arc<dyn Cluster>> {
         let fetched = Budget::new(&self.config.worker, pipelines).fetched;
         Ok(Arc::new(Kafka::connect(&self.config.kafka, pipeline, fetched, &self.host, metrics)?))
-    }
-
-    fn selector(&self, pipeline: &PipelineConfig) -> Result<String> {
-        Ok(shlex::try_join(["-c", &self.path.to_string_lossy(), &pipeline.title()])?)
     }
 }
 
@@ -151,7 +144,7 @@ mod tests {
     #[test]
     fn named_pipelines_come_once_each_in_the_files_order() {
         let text = "kafka: {brokers: k}\ndefaults: {topics: t}\npipelines: {z: {table: z}, m: {table: 'm/{topic}'}, a: {table: a}}";
-        let setup = Setup::new(yaml(text).unwrap(), DEFAULT_FILE.into()).unwrap();
+        let setup = Setup::new(yaml(text).unwrap(), "lakeweir.toml".into()).unwrap();
         let titles = |named: &[&str]| {
             let pipelines = setup.pipelines(&named.iter().map(|title| title.to_string()).collect_vec());
             pipelines.map(|all| all.iter().map(PipelineConfig::title).join(" ")).map_err(|error| error.to_string())

@@ -6,8 +6,9 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use tracing::Instrument;
 
+use super::arguments::ConfigFile;
 use super::output::{Output, say, say_field};
-use super::setup::{ConfigFile, Setup};
+use super::setup::Setup;
 use crate::inspect::{Cost, Status};
 use crate::prose::{amount, grouped};
 
@@ -22,7 +23,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    let (setup, mut all) = (Setup::load(arguments.config)?, Vec::new());
+    let (setup, mut all) = (Setup::load(&arguments.config.path)?, Vec::new());
     for pipeline in setup.pipelines(&arguments.pipeline)? {
         let (context, span) = setup.connect(&pipeline, 1)?;
         all.extend(Status::of_each_table(&context).instrument(span).await?);
@@ -48,18 +49,22 @@ fn show(status: &Status) -> Result<()> {
         }
     }
     say_field("dead letters", grouped(status.dead_letters))?;
-    status.last_commit.iter().try_for_each(|time| say_field("last commit", time))?;
-    status.last_refresh.iter().try_for_each(|version| say_field("last refresh", format!("version {version}")))?;
-    let cost = |cost: &Cost| format!("{}, {} written", amount(cost.records, "record"), ByteSize(cost.bytes));
-    status.commit_cost.iter().try_for_each(|of| say_field("a commit", format!("{}, {:.3} s", cost(of), of.seconds)))?;
-    status
-        .refresh_cost
-        .iter()
-        .try_for_each(|of| say_field("a refresh", format!("{}, about {:.1} s", cost(of), of.seconds)))?;
-    status
-        .lag_seconds
-        .iter()
-        .try_for_each(|&lag| say_field("lag", humantime::format_duration(Duration::from_secs(lag))))?;
+    if let Some(time) = &status.last_commit {
+        say_field("last commit", time)?;
+    }
+    if let Some(version) = status.last_refresh {
+        say_field("last refresh", format!("version {version}"))?;
+    }
+    let work = |cost: &Cost| format!("{}, {} written", amount(cost.records, "record"), ByteSize(cost.bytes));
+    if let Some(cost) = &status.commit_cost {
+        say_field("a commit", format!("{}, {:.3} s", work(cost), cost.seconds))?;
+    }
+    if let Some(cost) = &status.refresh_cost {
+        say_field("a refresh", format!("{}, about {:.1} s", work(cost), cost.seconds))?;
+    }
+    if let Some(seconds) = status.lag_seconds {
+        say_field("lag", humantime::format_duration(Duration::from_secs(seconds)))?;
+    }
     for (at, of) in status.partitions.iter().enumerate() {
         let offset = of.offset.map_or("not begun".into(), |offset| format!("at {offset}"));
         let lag = of.lag.map(|lag| format!(", {} behind", grouped(lag))).unwrap_or_default();

@@ -4,9 +4,10 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use tracing::Instrument;
 
+use super::arguments::OneTable;
 use super::output::{Output, say, say_field};
 use super::progress;
-use super::setup::{ConfigFile, Setup};
+use super::setup::Setup;
 use crate::inspect::{Check, verify};
 use crate::pipeline::explain;
 use crate::prose::counted;
@@ -16,9 +17,7 @@ const SHOWN_KEYS: usize = 20;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    config: ConfigFile,
-    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
-    pipeline: Option<String>,
+    table: OneTable,
     /// Also rebuild the table in scratch_dir, and name the keys that differ
     #[arg(long)]
     drift: bool,
@@ -27,8 +26,8 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<()> {
-    let setup = Setup::load(arguments.config)?;
-    let (context, span) = setup.open(arguments.pipeline).await?;
+    let setup = Setup::load(&arguments.table.config.path)?;
+    let (context, span) = setup.open(arguments.table.pipeline).await?;
     let checks = verify(&context, arguments.drift, &progress::bar("offsets")).instrument(span).await;
     let checks = checks.map_err(|error| explain(&context, error))?;
     let printed = match arguments.output.json {

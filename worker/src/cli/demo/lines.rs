@@ -11,9 +11,10 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::say_how_to_query;
 use crate::cli::output::{Output, say};
 use crate::cli::query::query;
-use crate::cli::setup::{ConfigFile, Setup};
+use crate::cli::setup::Setup;
 use crate::cli::{Usage, progress};
 use crate::pipeline;
 use crate::source::EmbeddedBroker;
@@ -47,7 +48,7 @@ pub async fn execute(input: &Path, arguments: &Arguments, folder: &Path) -> Resu
          unique_key = {key}\norder_by = {order}\ncommit_interval = \"50ms\"\n"
     );
     fs::write(&config, settings)?;
-    let setup = Setup::load(ConfigFile { path: config.clone() })?;
+    let setup = Setup::load(&config)?;
     let (context, span) = setup.connect(&setup.pipeline(None)?, 1)?;
     let (stop, metrics, total) = (CancellationToken::new(), context.metrics.clone(), file.metadata()?.len());
 
@@ -115,6 +116,5 @@ async fn report(setup: &Setup, metrics: &Metrics, config: &Path) -> Result<()> {
         0 => "SELECT count(*) FROM records",
         _ => "SELECT reason, error FROM records_dead_letters LIMIT 3",
     };
-    say(format!("\nThe table is {}. To query it:", config.with_file_name(TOPIC).display()))?;
-    say(format!("  lakeweir query -c {} \\\n    '{sql}'", shlex::try_quote(&config.to_string_lossy())?))
+    say_how_to_query(config, TOPIC, sql)
 }

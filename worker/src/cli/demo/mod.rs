@@ -15,7 +15,8 @@ use orders::Orders;
 use tokio::process::{Child, Command};
 
 use super::Usage;
-use super::setup::{ConfigFile, Setup};
+use super::output::say;
+use super::setup::Setup;
 use crate::outbox::Tables;
 use crate::pipeline::ledger::Ledger;
 use crate::source::EmbeddedBroker;
@@ -54,10 +55,9 @@ pub async fn execute(arguments: Arguments) -> Result<()> {
     let broker = EmbeddedBroker::start(TOPIC, PARTITIONS as i32)?;
     let config = folder.join("lakeweir.toml");
     fs::write(&config, include_str!("lakeweir.toml").replace("BROKER", &broker.address))?;
-    let setup = Setup::load(ConfigFile { path: config.clone() })?;
-    let (pipeline, metrics) = (setup.pipeline(None)?, setup.telemetry.pipeline(TOPIC));
-    let (table, state) = (setup.store(&pipeline.table, &metrics)?, setup.store(&pipeline.state_location, &metrics)?);
-    let mut tables = Tables::open(&table, &state).await?;
+    let setup = Setup::load(&config)?;
+    let pipeline = setup.pipeline(None)?;
+    let mut tables = Tables::open(&setup.store(&pipeline.table)?, &setup.store(&pipeline.state_location)?).await?;
 
     eprintln!(
         "Streaming {RECORDS} changes of orders through an embedded Kafka broker into a\nDelta table: updates, resends, deletes, and late and broken records."
@@ -115,4 +115,10 @@ fn start_worker(config: &Path, log: &Path) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["run", "-c"]).arg(config).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).kill_on_drop(true);
     command.spawn().context("cannot start a worker")
+}
+
+/// The table is the folder `name` beside the configuration.
+fn say_how_to_query(config: &Path, name: &str, sql: &str) -> Result<()> {
+    say(format!("\nThe table is {}. To query it:", config.with_file_name(name).display()))?;
+    say(format!("  lakeweir query -c {} \\\n    '{sql}'", shlex::try_quote(&config.to_string_lossy())?))
 }

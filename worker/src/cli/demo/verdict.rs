@@ -10,6 +10,7 @@ use itertools::Itertools;
 use strum::VariantArray;
 
 use super::orders::Orders;
+use super::say_how_to_query;
 use crate::cli::output::{Output, say};
 use crate::cli::query::query;
 use crate::cli::setup::Setup;
@@ -35,11 +36,7 @@ pub async fn report(setup: &Setup, config: &Path, table: &Table, orders: &Orders
     ])?])?;
     say("\nA few rows:")?;
     Output::default().print(&query(setup, SAMPLE).await?)?;
-    say(format!("\nThe table is {}. To query it:", config.with_file_name("orders").display()))?;
-    say(format!(
-        "  lakeweir query -c {} \\\n    'SELECT reason, error FROM orders_dead_letters LIMIT 3'",
-        shlex::try_quote(&config.to_string_lossy())?
-    ))?;
+    say_how_to_query(config, "orders", "SELECT reason, error FROM orders_dead_letters LIMIT 3")?;
 
     let expected =
         orders.rows.iter().map(|(id, row)| format!("{id} {} {} {}", row.status, row.cents, row.second)).collect_vec();

@@ -45,7 +45,9 @@ impl Document {
 
     /// Makes the last setting a comment, unless it is to hold.
     pub fn only_if(&mut self, holds: bool) -> &mut Self {
-        self.lines.last_mut().filter(|_| !holds).into_iter().for_each(|line| line.insert_str(0, "# "));
+        if !holds && let Some(line) = self.lines.last_mut() {
+            line.insert_str(0, "# ");
+        }
         self
     }
 

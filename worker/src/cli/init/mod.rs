@@ -15,9 +15,10 @@ use document::Document;
 use itertools::Itertools;
 use tokio::time::Instant;
 
+use super::arguments::{DEFAULT_FILE, Patience};
 use super::output::{say, say_field};
-use super::setup::{DEFAULT_FILE, Setup};
-use super::{Patience, Usage, progress};
+use super::setup::Setup;
+use super::{Usage, progress};
 use crate::config::{Config, Format};
 use crate::inspect::{Profile, attempt};
 use crate::prose::{amount, grouped};
@@ -50,11 +51,16 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<()> {
     let Arguments { topic, path, .. } = &arguments;
     let (file, folder) = (path.display(), path.parent().unwrap_or(Path::new("")));
-    let usage = |holds: bool, fault: String| if holds { Ok(()) } else { Err(Usage(fault)) };
-    usage(path.extension().is_some_and(|end| end == "toml"), format!("{file}: end the file's name in .toml"))?;
-    usage(path.symlink_metadata().is_err(), format!("{file} exists and is left as it is; name a new file with -c"))?;
-    usage(folder.join(".").is_dir(), format!("{file}: there is no folder {}", folder.display()))?;
-    usage(!topic.starts_with('^'), "name one topic to sample; `topics` in the file then takes patterns too".into())?;
+    ensure!(path.extension().is_some_and(|end| end == "toml"), Usage(format!("{file}: end the file's name in .toml")));
+    ensure!(
+        path.symlink_metadata().is_err(),
+        Usage(format!("{file} exists and is left as it is; name a new file with -c"))
+    );
+    ensure!(folder.join(".").is_dir(), Usage(format!("{file}: there is no folder {}", folder.display())));
+    ensure!(
+        !topic.starts_with('^'),
+        Usage("name one topic to sample; `topics` in the file then takes patterns too".into())
+    );
     let name = arguments.name.clone().unwrap_or_else(|| name_after(topic));
     let (access, table) = (Access::new(&arguments.access)?, arguments.table.clone().unwrap_or(format!("lake/{name}")));
     let start = |table: &str| {

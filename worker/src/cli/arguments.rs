@@ -1,0 +1,33 @@
+//! The arguments that several commands take.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub const DEFAULT_FILE: &str = "lakeweir.toml";
+
+#[derive(clap::Args)]
+pub struct ConfigFile {
+    /// The configuration, in TOML or YAML
+    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = DEFAULT_FILE)]
+    pub path: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct OneTable {
+    #[command(flatten)]
+    pub config: ConfigFile,
+    /// Needed where the file has several. PIPELINE/TOPIC names one table of a {topic} pipeline
+    pub pipeline: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// The longest to wait for the servers, in all
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = timeout)]
+    pub timeout: Duration,
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && *time <= Duration::from_hours(24));
+    time.ok_or("write a time of at most a day, such as 30s or 5m")
+}
