@@ -34,10 +34,10 @@ pub async fn query(setup: &Setup, sql: &str) -> Result<Vec<RecordBatch>> {
     let statement = state.sql_to_statement(sql, &Dialect::Generic).map_err(mistake)?;
     for reference in state.resolve_table_references(&statement)? {
         let name = reference.table();
-        let store = store_of(setup, name)?;
+        let (store, has_dead_letters) = store_of(setup, name)?;
         match Table::open(store.clone()).await?.snapshot().exists() {
             true => provider::register(&session, name, &store).await?,
-            false if name.ends_with(dead_letters::NAME) => {
+            false if has_dead_letters => {
                 let none = RecordBatch::new_empty(arrow::datatypes::Schema::new(dead_letters::fields()).into());
                 session.register_batch(datafusion::common::TableReference::bare(name), none)?;
             }
@@ -51,13 +51,30 @@ pub async fn query(setup: &Setup, sql: &str) -> Result<Vec<RecordBatch>> {
     Ok(if batches.is_empty() { vec![empty] } else { batches })
 }
 
-fn store_of(setup: &Setup, name: &str) -> Result<Store> {
+/// Also gives whether it is that of a pipeline's dead letters.
+fn store_of(setup: &Setup, name: &str) -> Result<(Store, bool)> {
     let named = |title: &str| setup.find(title, str::eq_ignore_ascii_case).ok()?.filter(|found| !found.is_template());
     let of_letters = name.strip_suffix(dead_letters::NAME).and_then(|rest| rest.strip_suffix('_')).and_then(named);
     // A pattern also takes a topic's name with the suffix.
     match (named(name).filter(|pipeline| !pipeline.is_from_template || of_letters.is_none()), of_letters) {
-        (Some(pipeline), _) => setup.store(&pipeline.table),
-        (None, Some(pipeline)) => Ok(setup.store(&pipeline.state_location)?.child(dead_letters::NAME)),
+        (Some(pipeline), _) => Ok((setup.store(&pipeline.table)?, false)),
+        (None, Some(pipeline)) => Ok((setup.store(&pipeline.state_location)?.child(dead_letters::NAME), true)),
         (None, None) => bail!(Usage(format!("there is no table `{name}`; the pipelines are {}", setup.names()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::fixture::yaml;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_pipeline_that_is_named_like_dead_letters_is_not_taken_for_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let table = folder.path().join("t");
+        let text = format!("kafka: {{brokers: k}}\npipelines: {{app_dead_letters: {{topics: t, table: {table:?}}}}}");
+        let setup = Setup::new(yaml(&text).unwrap(), "lakeweir.toml".into()).unwrap();
+        let error = query(&setup, "SELECT * FROM app_dead_letters").await.unwrap_err();
+        assert!(error.to_string().contains("does not exist yet"), "{error}");
     }
 }
