@@ -62,9 +62,11 @@ impl<'a> Datum<'a> {
             Self::Instant(micros) => instant(micros).map(|time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true)),
             Self::WallClock(micros) => instant(micros).map(|time| format!("{:?}", time.naive_utc())),
         };
-        let advice =
-            format!("as a time in the years 0001 to 9999, or a decimal of up to {MAX_DIGITS} digits; send one");
-        text.map(Cow::Owned).ok_or_else(|| Fault::unfit(&format!("{self:?}"), &advice))
+        text.map(Cow::Owned).ok_or_else(|| {
+            let advice =
+                format!("as a time in the years 0001 to 9999, or a decimal of up to {MAX_DIGITS} digits; send one");
+            Fault::unfit(&format!("{self:?}"), &advice)
+        })
     }
 
     pub fn write_json(self, json: &mut String) -> Result<(), Fault> {
