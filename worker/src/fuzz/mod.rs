@@ -52,9 +52,9 @@ fn json(input: &[u8]) {
 /// A schema, and then a message.
 fn avro(input: &[u8]) {
     let (text, message) = split(input);
-    compiled("AVRO", text)
-        .into_iter()
-        .for_each(|schema| decode(Format::Avro, &writers(schema), &[&FRAME, message].concat()));
+    if let Some(schema) = compiled("AVRO", text) {
+        decode(Format::Avro, &writers(schema), &[&FRAME, message].concat());
+    }
 }
 
 /// A message's indexes, and then the message.
@@ -87,40 +87,28 @@ fn writers(schema: Schema) -> Writers {
 /// As a value and as a key, plain and as a change event, into declared columns and into those that it shows.
 fn decode(format: Format, writers: &Writers, message: &[u8]) {
     for envelope in [Envelope::None, Envelope::Debezium] {
-        let (on_schema_change, decimal_encoding) = (OnSchemaChange::AppendNewColumns, DecimalEncoding::Base64);
         let messages = Messages {
             format,
             envelope,
-            on_schema_change,
-            decimal_encoding,
+            decimal_encoding: DecimalEncoding::Base64,
             key_format: KeyFormat::Auto,
             ..Messages::default()
         };
+        let reading = |fields, on_schema_change| Reading {
+            fields,
+            messages: Messages { on_schema_change, ..messages.clone() },
+            key_fields: vec![0],
+            reads_source: true,
+            reads_before: true,
+            takes_tombstones: true,
+            ..Reading::default()
+        };
         let sample = Sample::new(&messages, writers, vec![(Some(message), message)]);
         drop(sample.key_names());
-        let shown = sample.fields(&[]).ok().filter(|fields| !fields.is_empty());
-        for (fields, on_schema_change) in shown
-            .map(|fields| (fields, on_schema_change))
-            .into_iter()
-            .chain([(DECLARED.clone(), OnSchemaChange::Ignore)])
-        {
-            let messages = Messages { on_schema_change, ..messages.clone() };
-            let (reads_source, reads_before, takes_tombstones) = (true, true, true);
-            let key_fields = vec![0];
-            check(
-                &Reading {
-                    fields,
-                    messages,
-                    key_fields,
-                    reads_source,
-                    reads_before,
-                    takes_tombstones,
-                    ..Reading::default()
-                },
-                writers,
-                message,
-            );
+        if let Some(shown) = sample.fields(&[]).ok().filter(|fields| !fields.is_empty()) {
+            check(&reading(shown, OnSchemaChange::AppendNewColumns), writers, message);
         }
+        check(&reading(DECLARED.clone(), OnSchemaChange::Ignore), writers, message);
     }
 }
 

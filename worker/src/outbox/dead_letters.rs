@@ -20,6 +20,13 @@ use crate::table::{Table, read_files, read_live_rows};
 
 pub const NAME: &str = "dead_letters";
 
+// Positions in `fields`. Those before the key give an `Identity`.
+const KEY: usize = 4;
+const VALUE: usize = 5;
+const HEADERS: usize = 6;
+const REASON: usize = 7;
+const ERROR: usize = 8;
+
 /// The timestamp tells a record from the one that had its offset before the topic was created anew.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity {
@@ -57,7 +64,7 @@ pub fn fields() -> Fields {
 
 /// The leading columns, which give an [`Identity`].
 pub fn identity_columns() -> SchemaRef {
-    Schema::new(&fields()[..4]).into()
+    Schema::new(&fields()[..KEY]).into()
 }
 
 /// `rejected` names records of `chunk` by their position.
@@ -101,10 +108,10 @@ pub fn push_record(letters: &RecordBatch, row: usize, identity: &Identity, chunk
         offset: identity.offset,
         timestamp_ms: identity.timestamp_ms,
         epoch: None,
-        key: bytes(4),
-        value: bytes(5),
+        key: bytes(KEY),
+        value: bytes(VALUE),
     });
-    let headers = letters.column(6).as_list::<i32>().value(row);
+    let headers = letters.column(HEADERS).as_list::<i32>().value(row);
     let (names, values) =
         (headers.as_struct().column(0).as_string::<i32>(), headers.as_struct().column(1).as_binary::<i32>());
     names.iter().zip(values).for_each(|(name, value)| chunk.push_header(name.unwrap_or_default().as_bytes(), value));
@@ -112,19 +119,19 @@ pub fn push_record(letters: &RecordBatch, row: usize, identity: &Identity, chunk
 
 /// About the memory that a letter takes while it is replayed.
 pub fn size(letters: &RecordBatch, row: usize) -> usize {
-    512 + [4, 5].map(|column| letters.column(column).as_binary::<i32>().value(row).len()).iter().sum::<usize>()
+    512 + [KEY, VALUE].map(|column| letters.column(column).as_binary::<i32>().value(row).len()).iter().sum::<usize>()
 }
 
 /// The `error` of each letter.
 pub fn errors(letters: &RecordBatch) -> impl Iterator<Item = &str> {
-    letters.column(8).as_string::<i32>().iter().flatten()
+    letters.column(ERROR).as_string::<i32>().iter().flatten()
 }
 
 /// The `error` of one of the letters in the newest file of `table`.
 pub async fn last_error(table: &Table) -> Result<String> {
     let newest = table.snapshot().files.values().max_by_key(|add| add.modification_time).cloned();
     let mut last = String::new();
-    read_files(table.store(), newest.as_slice(), &Schema::new(&fields()[8..]).into(), |_, letters| {
+    read_files(table.store(), newest.as_slice(), &Schema::new(&fields()[ERROR..]).into(), |_, letters| {
         letters.column(0).as_string::<i32>().iter().flatten().last().inspect(|error| last = error.to_string());
         Ok(())
     })
@@ -160,7 +167,7 @@ pub fn select(letters: &RecordBatch, is_wanted: impl Fn(&Identity) -> bool) -> R
 }
 
 pub async fn with_reason(table: &Table, reason: Reason) -> Result<Vec<Identity>> {
-    let (mut found, columns) = (Vec::new(), Schema::new(fields()).project(&[0, 1, 2, 3, 7])?.into());
+    let (mut found, columns) = (Vec::new(), Schema::new(fields()).project(&[0, 1, 2, 3, REASON])?.into());
     let sift = |letters: RecordBatch| {
         let each = identities(&letters).zip(letters.column(4).as_string::<i32>());
         found.extend(each.filter(|(_, own)| *own == Some(reason.into())).map(|(letter, _)| letter));

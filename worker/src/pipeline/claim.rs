@@ -106,21 +106,15 @@ fn of_new_topics(context: &Context, snapshot: &Snapshot, unknown: &[Partition]) 
 async fn check_topics(context: &Context, snapshot: &Snapshot, topics: &Topics) -> Result<()> {
     let ledger = &context.ledger;
     for (name, topic) in topics {
-        match (snapshot.txn(&ledger.topic_id(name)), topic.id) {
-            (Some(known), Some(id)) if known != id => {
-                let partitions = partitions_of(&[(name.clone(), *topic)].into());
-                return Err(stops::recreated(
-                    context,
-                    name,
-                    &context.cluster.offsets(&partitions, Start::Earliest).await?,
-                ));
-            }
-            (None, Some(id)) => {
-                if let Some(old_name) = ledger.other_cluster_with(snapshot, name, id) {
-                    return Err(stops::renamed_cluster(context, name, &old_name));
-                }
-            }
-            _ => {}
+        if ledger.is_recreated(snapshot, name, topics) {
+            let partitions = partitions_of(&[(name.clone(), *topic)].into());
+            let firsts = context.cluster.offsets(&partitions, Start::Earliest).await?;
+            return Err(stops::recreated(context, name, &firsts));
+        }
+        if snapshot.txn(&ledger.topic_id(name)).is_none()
+            && let Some(old_name) = topic.id.and_then(|id| ledger.other_cluster_with(snapshot, name, id))
+        {
+            return Err(stops::renamed_cluster(context, name, &old_name));
         }
         let first_count = snapshot.txn(&ledger.partitions_id(name));
         if context.config.keys_stay_in_partition

@@ -33,12 +33,8 @@ async fn settle_with(context: &Context, resolved: &mut Option<Offsets>, looks_ag
         return Ok(Some(context.clone()));
     }
     let table = Table::open(context.table.clone()).await?;
-    let unique_key: Vec<String> = match table
-        .snapshot()
-        .metadata
-        .property(PROPERTY)
-        .filter(|names| !looks_again || *names != "[]")
-    {
+    let stored = table.snapshot().metadata.property(PROPERTY).filter(|names| !looks_again || *names != "[]");
+    let unique_key: Vec<String> = match stored {
         Some(names) => serde_json::from_str(names).with_context(|| format!("cannot read the table's {PROPERTY}"))?,
         None => {
             let Some(names) = sample::key_names(context, table.snapshot(), resolved).await? else { return Ok(None) };

@@ -1,6 +1,7 @@
 //! Reads the records at hand, to learn a topic's fields or its key.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use arrow::datatypes::Fields;
@@ -9,10 +10,10 @@ use tracing::info;
 
 use super::claim::first_offsets;
 use super::{Context, writers};
-use crate::config::{Start, to_ddl};
-use crate::decode::{Sample, fields_of_file, union};
+use crate::config::{ConfigError, PipelineConfig, Start, to_ddl};
+use crate::decode::{Rejection, Sample, Schema, fields_of_file, union};
 use crate::source::{Chunk, Offsets, ReadEvent};
-use crate::table::Snapshot;
+use crate::table::{Snapshot, find};
 
 const SAMPLE_RECORDS: usize = 10_000;
 const SAMPLE_BYTES: usize = 16 << 20;
@@ -21,42 +22,40 @@ const SAMPLE_BYTES: usize = 16 << 20;
 pub async fn infer(context: &Context, snapshot: &Snapshot, resolved: &mut Option<Offsets>) -> Result<Option<Fields>> {
     let (config, _turn) = (&context.config, context.budget.turn_to_sample().await);
     let chunks = at_hand(context, snapshot, resolved).await?;
-    let (writers, mut latest) = (writers::fetch(context, &chunks).await?, Vec::new());
-    let framed = chunks
-        .iter()
-        .filter(|chunk| chunk.records().any(|record| record.value.is_some_and(|value| value.starts_with(&[0]))));
-    for (registry, topic) in context
-        .registry
-        .iter()
-        .cartesian_product(framed.map(|chunk| &*chunk.span.partition.topic).dedup().collect_vec())
-    {
-        latest.extend(registry.latest(topic, &context.metrics).await?);
-    }
+    let (writers, latest) = (writers::fetch(context, &chunks).await?, latest_schemas(context, &chunks).await?);
+    let latest = latest.iter().map(AsRef::as_ref).collect_vec();
     let (fields, of_keys) = context.host.block(|| {
         let sample = Sample::new(&config.messages, &writers, pairs(&chunks));
-        (
-            sample.fields(&latest.iter().map(AsRef::as_ref).collect_vec()),
-            sample.key_columns(&config.messages.key_columns),
-        )
+        (sample.fields(&latest), sample.key_columns(&config.messages.key_columns))
     });
-    let of_file = config.messages.schema_file.as_ref().and_then(|file| fields_of_file(file, &config.messages).ok());
-    let fields = match fields {
-        Ok(fields) if fields.is_empty() && (config.messages.is_debezium() || pairs(&chunks).is_empty()) => {
+    let fields = fields.map_err(|rejection| not_shown(config, "schema", rejection))?;
+    if fields.is_empty() {
+        if config.messages.is_debezium() || pairs(&chunks).is_empty() {
             return Ok(None);
         }
-        Ok(fields) if fields.is_empty() => {
-            bail!(config.fault("schema", "is needed, since no record at hand is an object with a field"))
-        }
-        Ok(fields) => union(
-            &of_keys.iter().filter(|key| crate::table::find(&fields, key.name()).is_none()).cloned().collect(),
-            &of_file.unwrap_or(fields),
-        ),
-        Err(rejection) => {
-            bail!(config.fault("schema", format!("is needed, since no record at hand shows one: {}", rejection.error)))
-        }
-    };
+        bail!(config.fault("schema", "is needed, since no record at hand is an object with a field"));
+    }
+    let only_in_keys = of_keys.iter().filter(|key| find(&fields, key.name()).is_none()).cloned().collect();
+    let of_file = config.messages.schema_file.as_ref().and_then(|file| fields_of_file(file, &config.messages).ok());
+    let fields = union(&only_in_keys, &of_file.unwrap_or(fields));
     info!("inferred from the records at hand; to pin it, set schema = {:?}", to_ddl(&fields));
     Ok(Some(fields))
+}
+
+/// The registry's newest schema for each topic whose values have frames.
+async fn latest_schemas(context: &Context, chunks: &[Chunk]) -> Result<Vec<Arc<Schema>>> {
+    let Some(registry) = &context.registry else { return Ok(Vec::new()) };
+    let has_frames = |chunk: &&Chunk| chunk.records().any(|record| matches!(record.value, Some([0, ..])));
+    let topics = chunks.iter().filter(has_frames).map(|chunk| &*chunk.span.partition.topic).dedup().collect_vec();
+    let mut latest = Vec::new();
+    for topic in topics {
+        latest.extend(registry.latest(topic, &context.metrics).await?);
+    }
+    Ok(latest)
+}
+
+fn not_shown(config: &PipelineConfig, key: &str, rejection: Rejection) -> ConfigError {
+    config.fault(key, format!("is needed, since no record at hand shows one: {}", rejection.error))
 }
 
 /// See [`Sample::stated_fields`].
@@ -80,12 +79,7 @@ pub async fn key_names(
     let chunks = at_hand(context, snapshot, resolved).await?;
     let writers = writers::fetch(context, &chunks).await?;
     let sample = Sample::new(&context.config.messages, &writers, pairs(&chunks));
-    sample.key_names().map_err(|fault| {
-        context
-            .config
-            .fault("unique_key", format!("is needed, since no record at hand shows one: {}", fault.error))
-            .into()
-    })
+    Ok(sample.key_names().map_err(|rejection| not_shown(&context.config, "unique_key", rejection))?)
 }
 
 /// The keys and values of the records that have a value.

@@ -50,11 +50,8 @@ impl Registry {
 
     /// The newest schema of a topic's values, where its subject has the usual name and may be read.
     pub async fn latest(&self, topic: &str, metrics: &Metrics) -> Result<Option<Arc<Schema>>> {
-        let answer = match self
-            .client
-            .get(&["subjects", &format!("{topic}-value"), "versions", "latest"], None, metrics)
-            .await
-        {
+        let subject = format!("{topic}-value");
+        let answer = match self.client.get(&["subjects", &subject, "versions", "latest"], None, metrics).await {
             Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status != 401) => None,
             answer => answer?,
         };
@@ -81,14 +78,14 @@ impl Registry {
             reason,
             error: format!("written with the schema {id}, {problem}; mend that, and run `lakeweir replay`"),
         };
+        let absent = |problem: &str| Miss::Absent(rejection(Reason::UnknownSchema, problem));
         let answer = match i32::try_from(id) {
             Ok(id) => {
                 self.client.get(&["schemas", "ids", &id.to_string()], None, metrics).await.map_err(Miss::Failed)?
             }
             Err(_) => None,
         };
-        let root =
-            answer.ok_or_else(|| Miss::Absent(rejection(Reason::UnknownSchema, "which the registry does not know")))?;
+        let root = answer.ok_or_else(|| absent("which the registry does not know"))?;
         let schema_type = root["schemaType"].as_str().unwrap_or("AVRO").to_owned();
 
         // Depth first, so that each schema follows those that it refers to.
@@ -105,12 +102,7 @@ impl Registry {
                 let version = Some(reference["version"].to_string()).filter(|version| version != "-1");
                 let place = ["subjects", subject, "versions", version.as_deref().unwrap_or("latest")];
                 let answer = self.client.get(&place, Some("deleted=true"), metrics).await.map_err(Miss::Failed)?;
-                let gone = || {
-                    Miss::Absent(rejection(
-                        Reason::UnknownSchema,
-                        &format!("whose reference {other:?} the registry lacks"),
-                    ))
-                };
+                let gone = || absent(&format!("whose reference {other:?} the registry lacks"));
                 path.push((other.into(), answer.ok_or_else(gone)?, 0));
             }
         }

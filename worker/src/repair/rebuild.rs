@@ -83,18 +83,18 @@ impl Rebuild {
             }
         }
         let mut decoding = FuturesOrdered::<BoxFuture<Result<Vec<Prepared>>>>::new();
-        let (mut batch, mut committing) = (Batch::default(), JoinSet::<Result<()>>::new());
+        let (mut batch, mut committing) = (Batch::default(), JoinSet::new());
         while !behind.is_empty() || !decoding.is_empty() {
             if behind.is_empty() || decoding.len() >= chunks_at_once {
                 for mut piece in decoding.next().await.transpose()?.into_iter().flatten() {
                     if let Some(obstacle) = piece.obstacle.take() {
-                        committing.join_next().await.transpose()?.transpose()?;
+                        wait_for(&mut committing).await?;
                         return Err(at_obstacle(&self.context, &piece.span.partition, piece.span.to, obstacle));
                     }
                     batch.push(piece);
                 }
                 if batch.reaches(config.commit_max_rows, config.commit_max_bytes.min(budget.batch)) {
-                    committing.join_next().await.transpose()?.transpose()?;
+                    wait_for(&mut committing).await?;
                     committing.spawn(self.commit(std::mem::take(&mut batch), &stretch.topics).in_current_span());
                 }
                 continue;
@@ -121,7 +121,7 @@ impl Rebuild {
             );
             decoding.push_back(start_preparing(&self.context, &self.plan, chunk, false));
         }
-        committing.join_next().await.transpose()?.transpose()?;
+        wait_for(&mut committing).await?;
         self.commit(batch, &stretch.topics).await
     }
 
@@ -168,4 +168,9 @@ impl Rebuild {
             maintenance.pass(Effort::Routine).await.map(drop)
         }
     }
+}
+
+/// At most one commit is under way.
+async fn wait_for(committing: &mut JoinSet<Result<()>>) -> Result<()> {
+    committing.join_next().await.transpose()?.unwrap_or(Ok(()))
 }

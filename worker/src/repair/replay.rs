@@ -149,10 +149,10 @@ async fn next_letters(
                 let size = dead_letters::size(&letters, row);
                 bytes += size - sizes.insert(letter, size).unwrap_or(0).min(size);
             }
-            while let Some(last) =
-                (sizes.len() > most || (bytes > most_bytes && sizes.len() > 1)).then(|| sizes.pop_last()).flatten()
+            while (sizes.len() > most || (bytes > most_bytes && sizes.len() > 1))
+                && let Some((last, size)) = sizes.pop_last()
             {
-                (first_left_out, bytes) = (Some(last.0), bytes.saturating_sub(last.1));
+                (first_left_out, bytes) = (Some(last), bytes.saturating_sub(size));
             }
         }
         Ok(())
@@ -187,17 +187,14 @@ async fn prepare_all(
         chunks.push(chunk);
     }
     let (host, snapshot, writers) = (&context.host, tables.main.snapshot(), writers::fetch(context, &chunks).await?);
-    let (mut batch, mut undone) = (Batch::of_dead_letters(snapshot), Vec::new());
+    let mut batch = Batch::of_dead_letters(snapshot);
     for chunk in &mut chunks {
         let truncated = context.ledger.fact(snapshot, Fact::Truncated, &chunk.span.partition).unwrap_or(0);
-        undone.push(chunk.take_until(truncated.clamp(chunk.span.from, chunk.span.to)));
+        let undone = chunk.take_until(truncated.clamp(chunk.span.from, chunk.span.to));
+        batch.push(Prepared::stale(plan, undone)?);
     }
-    for chunk in undone {
-        batch.push(Prepared::stale(plan, chunk)?);
-    }
-    for mut piece in
-        host.block(|| host.try_map(chunks, |chunk| prepare(plan, chunk, &writers, true)))?.into_iter().flatten()
-    {
+    let pieces = host.block(|| host.try_map(chunks, |chunk| prepare(plan, chunk, &writers, true)))?;
+    for mut piece in pieces.into_iter().flatten() {
         if let Some(obstacle) = piece.obstacle.take() {
             return Err(stops::at_obstacle(context, &piece.span.partition, piece.span.to, obstacle));
         }
