@@ -145,6 +145,33 @@ impl Ledger {
         let mut clusters = known.filter_map(|(rest, _)| rest.strip_suffix(topic)?.strip_suffix('/'));
         clusters.find(|cluster| *cluster != self.cluster).map(String::from)
     }
+
+    pub fn fact_txns<const N: usize>(&self, partition: &Partition, facts: [(Fact, i64); N]) -> [(String, i64); N] {
+        facts.map(|(fact, value)| (self.fact_id(fact, partition), value))
+    }
+
+    /// Sets an offset that reading has not led to, and mends the facts that rest on the old one.
+    pub fn move_to(&self, snapshot: &Snapshot, partition: &Partition, offset: i64) -> Txns {
+        let stored = |fact| self.fact(snapshot, fact, partition);
+        let first = stored(Fact::First).unwrap_or(offset).min(offset);
+        let read_before = stored(Fact::Reread).max(self.offset(snapshot, partition)).unwrap_or(0);
+        let facts = [(Fact::Epoch, -1), (Fact::First, first), (Fact::Reread, read_before)];
+        let mut txns = Txns::from(self.fact_txns(partition, facts));
+        if stored(Fact::Truncated).is_some_and(|at| at > offset) {
+            txns.insert(self.fact_id(Fact::Truncated, partition), 0);
+        }
+        txns.insert(self.offset_id(partition), offset);
+        txns
+    }
+
+    /// Partitions that a new topic lacks must be read from their beginning if it gains them.
+    pub fn forget_gone_partitions(&self, snapshot: &Snapshot, present: &Offsets, txns: &mut Txns) {
+        for gone in self.offsets(snapshot).keys().filter(|partition| !present.contains_key(partition)) {
+            if txns.contains_key(&self.topic_id(&gone.topic)) {
+                txns.extend([(self.offset_id(gone), 0), (self.fact_id(Fact::Epoch, gone), -1)]);
+            }
+        }
+    }
 }
 
 /// Every offset of the table, whichever pipeline and cluster it belongs to.
@@ -164,6 +191,15 @@ pub fn has_offsets(snapshot: &Snapshot) -> bool {
 /// Whether `start` has been resolved for any name or pattern.
 pub fn has_started(snapshot: &Snapshot) -> bool {
     snapshot.txns_under("lakeweir:started/").next().is_some()
+}
+
+pub fn raise_generation(snapshot: &Snapshot, txns: &mut Txns) {
+    txns.insert(GENERATION.into(), snapshot.txn(GENERATION).unwrap_or(0) + 1);
+}
+
+/// Whether the table was filled under another [`fingerprint`].
+pub fn has_other_settings(snapshot: &Snapshot, config: &PipelineConfig) -> bool {
+    snapshot.txn(SETTINGS).is_some_and(|settings| settings != fingerprint(config))
 }
 
 /// The order of the key's columns and the letter case of names decide nothing.
@@ -208,28 +244,17 @@ mod tests {
         assert_eq!(ledger.offset_id(&partition), "lakeweir/eu/orders/3");
         assert_eq!(ledger.topic_id("orders"), "lakeweir:topic-id/eu/orders");
         assert_eq!(ledger.started_id("^o"), "lakeweir:started/eu/^o");
-        let facts = [
-            Fact::First,
-            Fact::Epoch,
-            Fact::CaughtUp,
-            Fact::Accepted,
-            Fact::Watermark,
-            Fact::Reread,
-            Fact::Gap,
-            Fact::Truncated,
-            Fact::TakenOver,
-        ];
-        for (fact, name) in facts.into_iter().zip([
-            "first",
-            "epoch",
-            "caught-up",
-            "accepted",
-            "watermark",
-            "reread",
-            "gap",
-            "truncated",
-            "taken-over",
-        ]) {
+        for (fact, name) in [
+            (Fact::First, "first"),
+            (Fact::Epoch, "epoch"),
+            (Fact::CaughtUp, "caught-up"),
+            (Fact::Accepted, "accepted"),
+            (Fact::Watermark, "watermark"),
+            (Fact::Reread, "reread"),
+            (Fact::Gap, "gap"),
+            (Fact::Truncated, "truncated"),
+            (Fact::TakenOver, "taken-over"),
+        ] {
             assert_eq!(ledger.fact_id(fact, &partition), format!("lakeweir:{name}/eu/orders/3"));
         }
     }

@@ -1,11 +1,13 @@
 //! Wires the stages of one pipeline together, and owns its start, its retries and its end.
 
+mod as_of;
 pub mod batch;
 mod binding;
 pub mod bounds;
 mod census;
 pub mod claim;
 pub mod columns;
+pub mod commands;
 pub mod committer;
 mod compose;
 mod context;

@@ -10,7 +10,7 @@ use super::fields::{Growth, input};
 use super::input::Input;
 use super::plan::Plan;
 use super::shape::shape;
-use super::{Context, ledger, stops};
+use super::{Context, commands, ledger, stops};
 use crate::config::PipelineConfig;
 use crate::host::Host;
 use crate::outbox::Tables;
@@ -60,7 +60,7 @@ pub async fn open(
                     Outcome::Landed if creates => info!("created {}", config.table),
                     Outcome::Landed if changes_logic => warn!(
                         "the settings that shape rows are new to this table. Its rows stay as they are until {}",
-                        stops::refresh_command(context)
+                        commands::refresh(context)
                     ),
                     Outcome::Landed => growth.iter().for_each(|growth| info!("{growth}; they are added")),
                     Outcome::Lost | Outcome::Unknown => tables.main.give_way(attempt).await,

@@ -1,18 +1,18 @@
 //! Sets a table's offsets by hand, which is also how each stop is lifted.
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use itertools::Itertools;
 
 use super::Context;
+use super::as_of::offsets_as_of;
 use super::claim::{begin_at, check_starts, first_offsets, identities};
 use super::input::Input;
-use super::ledger::{self, Fact, GENERATION, Ledger, SETTINGS, Txns};
+use super::ledger::{self, Fact, Ledger, Txns};
 use super::shape::shape;
 use super::takeover::{Former, Handover};
 use crate::config::Start;
 use crate::outbox::{StateFault, Tables};
 use crate::source::{Offsets, Partition, Topics, partitions_of};
-use crate::table::log::{self, Load};
 use crate::table::{Draft, Outcome, Snapshot, Upheaval, Version};
 
 pub enum Target {
@@ -53,20 +53,20 @@ impl Reposition {
         );
         let topics = cluster.topics(&config.topics).await?;
         let partitions = partitions_of(&topics);
-        let (mut others, mut takeover) = (Vec::<(Ledger, Partition, i64)>::new(), None);
+        let (mut others, mut takeover) = (Vec::new(), None);
         let chosen = match target {
             Target::To(start) => cluster.offsets(&partitions, start).await?,
             Target::Exactly(offsets) => offsets,
             Target::AsOf(version) => {
-                let ours;
-                (others, ours) = offsets_as_of(context, snapshot, version)
-                    .await?
-                    .into_iter()
-                    .partition(|(of, partition, _)| is_others(ledger, &topics, of, partition));
-                ours.into_iter()
-                    .map(|(_, partition, offset)| (partition, offset))
-                    .filter(|(of, _)| partitions.contains(of))
-                    .collect()
+                let mut ours = Offsets::new();
+                for (of, partition, offset) in offsets_as_of(context, snapshot, version).await? {
+                    if is_others(ledger, &topics, &of, &partition) {
+                        others.push((of, partition, offset));
+                    } else if partitions.contains(&partition) {
+                        ours.insert(partition, offset);
+                    }
+                }
+                ours
             }
             Target::TakeOver(former) => {
                 let handover = Handover::find(context, &former, &tables.main, &topics).await?;
@@ -144,26 +144,27 @@ impl Reposition {
         };
         let settled = self.topics.iter().filter(|(name, topic)| is_settled(name, topic.partitions));
         let mut txns = identities(context, snapshot, &settled.map(|(name, topic)| (name.clone(), *topic)).collect());
-        txns.insert(GENERATION.into(), snapshot.txn(GENERATION).unwrap_or(0) + 1);
+        ledger::raise_generation(snapshot, &mut txns);
         for (ledger, partition, offset) in &self.others {
-            txns.extend(move_to(ledger, snapshot, partition, *offset));
+            txns.extend(ledger.move_to(snapshot, partition, *offset));
         }
         let letters_are_ahead = matches!(self.tables.dead_letters.check(snapshot), Err(StateFault::Ahead(_)));
         for (partition, &offset) in &self.offsets {
             match ledger.offset(snapshot, partition) {
                 None => txns.extend(begin_at(context, partition, offset)),
                 Some(_) if self.chosen.contains_key(partition) => {
-                    txns.extend(move_to(ledger, snapshot, partition, offset))
+                    txns.extend(ledger.move_to(snapshot, partition, offset))
                 }
                 Some(_) => {}
             }
             let end = self.ends.get(partition).copied().unwrap_or(0);
-            let facts = [(Fact::CaughtUp, context.host.now_ms()), (Fact::Accepted, end)];
-            let facts = facts.into_iter().chain(letters_are_ahead.then_some((Fact::Reread, end)));
-            txns.extend(facts.map(|(fact, value)| (ledger.fact_id(fact, partition), value)));
+            txns.extend(ledger.fact_txns(partition, [(Fact::CaughtUp, context.host.now_ms()), (Fact::Accepted, end)]));
+            if letters_are_ahead {
+                txns.insert(ledger.fact_id(Fact::Reread, partition), end);
+            }
         }
         txns.extend(self.handover().into_iter().flat_map(|handover| handover.txns(context, snapshot)));
-        forget_gone_partitions(ledger, snapshot, &self.offsets, &mut txns);
+        ledger.forget_gone_partitions(snapshot, &self.offsets, &mut txns);
         txns
     }
 }
@@ -197,7 +198,7 @@ fn accepts(context: &Context, tables: &Tables, topics: &Topics, moves_others: bo
         }
         _ => "The table's rows are accepted as they were restored or replaced.".into(),
     }));
-    if snapshot.txn(SETTINGS).is_some_and(|settings| settings != ledger::fingerprint(config)) {
+    if ledger::has_other_settings(snapshot, config) {
         accepts.push(
             "The new strategy, unique_key and order_by hold from here on. Remembered deletes are forgotten.".into(),
         );
@@ -218,62 +219,4 @@ fn accepts(context: &Context, tables: &Tables, topics: &Topics, moves_others: bo
         accepts.push(format!("{fault}. {fate}."));
     }
     accepts
-}
-
-pub fn move_to(ledger: &Ledger, snapshot: &Snapshot, partition: &Partition, offset: i64) -> Txns {
-    let stored = |fact| ledger.fact(snapshot, fact, partition);
-    let read_before = stored(Fact::Reread).max(ledger.offset(snapshot, partition)).unwrap_or(0);
-    let facts = [
-        (Fact::Epoch, -1),
-        (Fact::First, stored(Fact::First).unwrap_or(offset).min(offset)),
-        (Fact::Reread, read_before),
-    ];
-    let facts = facts.map(|(fact, value)| (ledger.fact_id(fact, partition), value));
-    let truncated =
-        stored(Fact::Truncated).filter(|at| *at > offset).map(|_| (ledger.fact_id(Fact::Truncated, partition), 0));
-    facts.into_iter().chain(truncated).chain([(ledger.offset_id(partition), offset)]).collect()
-}
-
-/// Partitions that a new topic lacks must be read from their beginning if it gains them.
-pub fn forget_gone_partitions(ledger: &Ledger, snapshot: &Snapshot, present: &Offsets, txns: &mut Txns) {
-    for gone in ledger.offsets(snapshot).keys().filter(|partition| !present.contains_key(partition)) {
-        if txns.contains_key(&ledger.topic_id(&gone.topic)) {
-            txns.extend([(ledger.offset_id(gone), 0), (ledger.fact_id(Fact::Epoch, gone), -1)]);
-        }
-    }
-}
-
-/// The offsets that go with the rows of a version. A partition that the table did not know then goes back to where
-/// its ingestion began.
-async fn offsets_as_of(
-    context: &Context,
-    now: &Snapshot,
-    mut version: Version,
-) -> Result<Vec<(Ledger, Partition, i64)>> {
-    if !(0..=now.version).contains(&version) {
-        bail!("the table has no version {version}; its newest is {}", now.version);
-    }
-    let then = loop {
-        let then = log::load(&context.table, Load { version: Some(version), tombstones: false }).await?.snapshot;
-        match Upheaval::since_our_last_commit(&context.table, &then).await? {
-            None => break then,
-            Some(Upheaval::Restored { to: Some(to), .. }) if to < version => version = to,
-            Some(_) => {
-                bail!("the offsets of version {version} may not go with its rows, which were replaced; use --to")
-            }
-        }
-    };
-    let all = ledger::all_offsets(now);
-    let takeovers = all.iter().filter_map(|(ledger, partition, _)| ledger.fact(now, Fact::TakenOver, partition));
-    if let Some(takeover) = takeovers.max().filter(|takeover| version < *takeover) {
-        bail!(
-            "version {version} is from before Lakeweir took the table over, so its offsets are not known. If it holds all \
-             that the former writer wrote, use --from-version {takeover}. Otherwise use --set or --to"
-        );
-    }
-    let as_then = |(ledger, partition, _): (Ledger, Partition, i64)| {
-        let offset = ledger.offset(&then, &partition).or(ledger.fact(now, Fact::First, &partition))?;
-        Some((ledger, partition, offset))
-    };
-    Ok(all.into_iter().filter_map(as_then).collect())
 }

@@ -6,9 +6,9 @@ use anyhow::{Error, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 use tracing::warn;
 
-use super::Context;
-use super::ledger::{self, Ledger, SETTINGS};
+use super::ledger::{self, Ledger};
 use super::prepare::Obstacle;
+use super::{Context, commands};
 use crate::outbox::{StateFault, Tables};
 use crate::source::{Offsets, Partition, Topics};
 use crate::table::{Overwritten, Snapshot, Table, Upheaval, former_writers};
@@ -54,39 +54,22 @@ pub fn check_truncate(snapshot: &Snapshot, ledger: &Ledger, partition: &Partitio
     }
 }
 
-fn command(context: &Context, flags: &str) -> String {
-    format!("`lakeweir offsets {} {flags}`", context.selector)
-}
-
-pub fn refresh_command(context: &Context) -> String {
-    format!("`lakeweir refresh {}`", context.selector)
-}
-
-/// For the cases in which the table is known to have rows whose records are gone.
-fn discarding_refresh_command(context: &Context) -> String {
-    format!("`lakeweir refresh {} --discard-history`", context.selector)
-}
-
-pub fn set_command(context: &Context, offsets: &Offsets) -> String {
-    command(context, &offsets.iter().map(|(partition, offset)| format!("--set {partition}={offset}")).join(" "))
-}
-
 pub fn check_table(context: &Context, tables: &Tables) -> Result<()> {
     check_state(context, tables)?;
     if tables.main.snapshot().txn(&ledger::logic(&context.config)) == Some(0) {
         bail!(
             "the table has been refreshed under other settings, and these would undo that. Start this worker with the \
              new configuration, rebuild under this one with {}, or apply this one from here on with {}",
-            refresh_command(context),
-            command(context, "--keep")
+            commands::refresh(context),
+            commands::offsets(context, "--keep")
         );
     }
-    if tables.main.snapshot().txn(SETTINGS).is_some_and(|settings| settings != ledger::fingerprint(&context.config)) {
+    if ledger::has_other_settings(tables.main.snapshot(), &context.config) {
         bail!(
             "strategy, unique_key or order_by differ from those that filled the table, so its rows may not be what the \
              new ones would give. Put the old ones back, rebuild it with {}, or apply the new ones from here on with {}",
-            refresh_command(context),
-            command(context, "--keep")
+            commands::refresh(context),
+            commands::offsets(context, "--keep")
         );
     }
     Ok(())
@@ -106,7 +89,7 @@ pub fn check_state(context: &Context, tables: &Tables) -> Result<()> {
 /// Any commit of ours would hide an upheaval, so this comes before each.
 pub fn check_upheaval(context: &Context, table: &Table) -> Result<()> {
     let keep_or_reread = || {
-        let (keep, again) = (command(context, "--keep"), command(context, "--to earliest"));
+        let (keep, again) = (commands::offsets(context, "--keep"), commands::offsets(context, "--to earliest"));
         format!("Go on from the offsets as they are with {keep}, or read the topics again with {again}")
     };
     match table.upheaval() {
@@ -114,8 +97,11 @@ pub fn check_upheaval(context: &Context, table: &Table) -> Result<()> {
         Some(Upheaval::Restored { at, to }) => bail!(
             "version {at} restored the table's rows but not its offsets, so records would be missing. Read them again with \
              {}, or leave them out with {}",
-            command(context, &format!("--from-version {}", to.map_or("RESTORED_VERSION".into(), |to| to.to_string()))),
-            command(context, "--keep")
+            commands::offsets(
+                context,
+                &format!("--from-version {}", to.map_or("RESTORED_VERSION".into(), |to| to.to_string()))
+            ),
+            commands::offsets(context, "--keep")
         ),
         Some(Upheaval::Replaced { at }) => {
             bail!("version {at} replaced the table's rows but not its offsets. {}", keep_or_reread())
@@ -129,7 +115,7 @@ pub fn check_upheaval(context: &Context, table: &Table) -> Result<()> {
              there twice. Stop it for good. If Lakeweir has read nothing yet, take over again. Otherwise restore the table to \
              version {after}, which undoes every commit since, and run {}",
             former_writers::moved(table.snapshot()).join(", "),
-            command(context, &format!("--from-version {after}"))
+            commands::offsets(context, &format!("--from-version {after}"))
         ),
     }
 }
@@ -138,12 +124,15 @@ pub fn check_upheaval(context: &Context, table: &Table) -> Result<()> {
 pub fn explain(context: &Context, error: Error) -> Error {
     if let Some(overwritten) = error.downcast_ref::<Overwritten>() {
         let before = overwritten.version - 1;
-        let command = command(context, &format!("--from-version {before}"));
+        let command = commands::offsets(context, &format!("--from-version {before}"));
         return anyhow!("{overwritten}. Restore the table to version {before}, then run {command}");
     }
     match error.downcast_ref::<StateFault>() {
         Some(fault) => {
-            anyhow!("{fault}. Correct state_location, or give that state up with {}", command(context, "--keep"))
+            anyhow!(
+                "{fault}. Correct state_location, or give that state up with {}",
+                commands::offsets(context, "--keep")
+            )
         }
         None => error,
     }
@@ -166,7 +155,7 @@ pub fn deleted_unread(context: &Context, partition: &Partition, lost: Range<i64>
         "Kafka has deleted offsets {} to {} of {partition} before they were read. Accept the loss with {}",
         lost.start,
         lost.end - 1,
-        set_command(context, firsts)
+        commands::set_offsets(context, firsts)
     )
 }
 
@@ -174,7 +163,7 @@ pub fn shortened(context: &Context, partition: &Partition, offset: i64, end: i64
     anyhow!(
         "{partition} was truncated: it ends at offset {end}, the table is at {offset}, and the broker cannot say where the \
          cut was. Go on from its end with {}, which passes over what was produced since the cut, or give `--to` its time",
-        set_command(context, &[(partition.clone(), end)].into())
+        commands::set_offsets(context, &[(partition.clone(), end)].into())
     )
 }
 
@@ -183,8 +172,8 @@ pub fn dropped(context: &Context) -> Error {
         "{} was dropped or replaced while this worker ran, and its offsets went with it. Put it back, or say where \
          reading is to begin with {} or {}",
         context.config.table,
-        command(context, "--to earliest"),
-        command(context, "--to latest")
+        commands::offsets(context, "--to earliest"),
+        commands::offsets(context, "--to latest")
     )
 }
 
@@ -193,7 +182,7 @@ pub fn diverged(context: &Context, partition: &Partition, offset: i64, truncated
     anyhow!(
         "{partition} was truncated: the broker no longer has the records that the table holds up to offset {offset}. Read \
          what has taken their place with {}",
-        set_command(context, &[(partition.clone(), resume)].into())
+        commands::set_offsets(context, &[(partition.clone(), resume)].into())
     )
 }
 
@@ -201,8 +190,8 @@ pub fn recreated(context: &Context, topic: &str, first_offsets: &Offsets) -> Err
     anyhow!(
         "the topic {topic} was created anew, so the table's offsets are not its own. Read it from its beginning with {}. \
          If its versions start again too, as `_kafka_offset` does, they would be stale: then give up the old rows with {}",
-        set_command(context, first_offsets),
-        discarding_refresh_command(context)
+        commands::set_offsets(context, first_offsets),
+        commands::discarding_refresh(context)
     )
 }
 
@@ -210,7 +199,7 @@ pub fn renamed_cluster(context: &Context, topic: &str, old_name: &str) -> Error 
     anyhow!(
         "the table has the offsets of {topic} under kafka.name {old_name:?}, and would get its records twice. Put that name \
          back, or carry the offsets over with {}",
-        command(context, "--keep")
+        commands::offsets(context, "--keep")
     )
 }
 
@@ -224,10 +213,10 @@ pub fn rows_without_offsets(context: &Context) -> Error {
     anyhow!(
         "the table has rows but no offsets, so it is not known which records it holds. Take over from Spark \
          Structured Streaming with {}, or from kafka-delta-ingest with {}. Otherwise set `start`, or run {} or {}",
-        command(context, "--from-spark-checkpoint URL"),
-        command(context, "--from-kdi APP_ID"),
-        command(context, "--to earliest"),
-        command(context, "--to latest")
+        commands::offsets(context, "--from-spark-checkpoint URL"),
+        commands::offsets(context, "--from-kdi APP_ID"),
+        commands::offsets(context, "--to earliest"),
+        commands::offsets(context, "--to latest")
     )
 }
 
@@ -237,8 +226,8 @@ pub fn topics_without_offsets(context: &Context, partitions: &[Partition]) -> Er
          over from their writer with {} or {}, with only its topics in `topics`. Otherwise set `start`, which holds for \
          these alone",
         partitions.iter().map(|partition| &partition.topic).dedup().join(", "),
-        command(context, "--from-spark-checkpoint URL"),
-        command(context, "--from-kdi APP_ID")
+        commands::offsets(context, "--from-spark-checkpoint URL"),
+        commands::offsets(context, "--from-kdi APP_ID")
     )
 }
 
@@ -246,7 +235,7 @@ pub fn expired_tombstones(context: &Context, partition: &Partition) -> Error {
     anyhow!(
         "{partition} is compacted, has gaps, and may have gone unread for longer than its delete.retention.ms, so tombstones may have \
          expired and left deleted rows in the table. Rebuild it from what the topic holds with {}, or accept that with {}",
-        discarding_refresh_command(context),
-        command(context, "--keep")
+        commands::discarding_refresh(context),
+        commands::offsets(context, "--keep")
     )
 }

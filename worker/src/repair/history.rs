@@ -28,8 +28,8 @@ impl History {
         Self { may_discard, keeps_old_values: !plan.kept.is_empty(), foreign_columns, seen: None }
     }
 
-    /// Looks at what the table has gained since the last call.
-    pub async fn losses(
+    /// Looks at what the table has gained since the last call. Gives the losses, or fails unless they are allowed.
+    pub async fn check(
         &mut self,
         context: &Context,
         tables: &Tables,
@@ -63,12 +63,8 @@ impl History {
             losses.push(format!("{} would be null, since no record fills it", self.foreign_columns.join(", ")));
         }
         self.seen.get_or_insert_default().extend(files.iter().map(|add| add.path.clone()));
+        self.allow(&losses)?;
         Ok(losses)
-    }
-
-    /// So that the next look takes in everything again.
-    pub fn forget(&mut self) {
-        self.seen = None;
     }
 
     pub fn allow(&self, losses: &[String]) -> Result<()> {

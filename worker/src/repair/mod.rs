@@ -1,8 +1,10 @@
 //! The commands that mend a table, and the comparison that says whether it needs it. All are safe beside workers.
 
 mod coverage;
+mod description;
 mod drift;
 mod history;
+mod part;
 mod rebuild;
 mod refresh;
 mod replay;
@@ -12,7 +14,9 @@ mod swap;
 pub use drift::{Drift, find_drift};
 pub use refresh::{Refresh, Refreshed};
 pub use replay::{Replayed, replay};
-pub use selection::{BadSelection, refresh_command};
+pub use selection::BadSelection;
+
+pub use crate::pipeline::commands::refresh_command;
 
 /// Is told how much of the work is done, and how much there is.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Send + Sync);

@@ -7,18 +7,17 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use itertools::Itertools;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::Progress;
 use super::coverage::{Coverage, Stretch};
-use super::drift::compare;
+use super::description::describe;
 use super::history::History;
+use super::part::check_part;
 use super::rebuild::Rebuild;
-use super::selection::{Selection, refresh_command};
+use super::selection::Selection;
 use super::swap::Swap;
-use crate::config::to_ddl;
 use crate::host::millis;
 use crate::outbox::{Tables, dead_letters};
 use crate::pipeline::fields::{Growth, existing_input, refreshed_input};
@@ -26,11 +25,10 @@ use crate::pipeline::input::Input;
 use crate::pipeline::ledger::{GENERATION, HOLD, REPLAYS};
 use crate::pipeline::plan::Plan;
 use crate::pipeline::shape::{reshape, shape};
-use crate::pipeline::{Context, open, stops};
+use crate::pipeline::{Context, open};
 use crate::prose::counted;
 use crate::table::{
-    Definition, Draft, Metadata, Missing, Outcome, Protocol, Snapshot, Store, Upheaval, Version, find, read_live_rows,
-    stats,
+    Draft, Metadata, Missing, Outcome, Protocol, Snapshot, Store, Upheaval, Version, read_live_rows, stats,
 };
 
 const FOLDER: &str = "refresh";
@@ -81,54 +79,16 @@ impl<'a> Refresh<'a> {
             !plan.definition.append_only,
             "the table is append-only (delta.appendOnly), so its rows cannot be replaced"
         );
-        let (selection, shape) = (Selection::new(sql, &plan.definition)?, draft.shape_after(tables.main.snapshot()));
+        let snapshot = tables.main.snapshot();
+        let (selection, shape) = (Selection::new(sql, &plan.definition)?, draft.shape_after(snapshot));
+        let stretch = Stretch::of(context, snapshot).await?;
+        let coverage = stretch.full_coverage(context, snapshot);
+        let losses =
+            History::new(&plan, discards_history).check(context, &tables, &selection, &stretch, &coverage).await?;
+        let description = describe(context, &tables.main, &plan.definition, &selection, &stretch, &losses)?;
+        // Only reading the topics shows their gaps, so the rebuild looks at every row again.
         let (planned_on, history) = (Basis::of(&tables), History::new(&plan, discards_history));
-        let mut refresh =
-            Self { context, tables, input, shape, planned_on, selection, history, description: Vec::new() };
-        refresh.description = refresh.describe(&plan).await?;
-        Ok(refresh)
-    }
-
-    async fn describe(&mut self, plan: &Plan) -> Result<Vec<String>> {
-        let (snapshot, before) = (self.tables.main.snapshot(), self.tables.main.definition()?);
-        let (stretch, files) = (Stretch::of(self.context, snapshot).await?, self.selection.files(snapshot)?);
-        let coverage = stretch.full_coverage(self.context, snapshot);
-        let losses = self.history.losses(self.context, &self.tables, &self.selection, &stretch, &coverage).await?;
-        self.history.allow(&losses)?;
-        // Only reading the topics shows their gaps.
-        self.history.forget();
-        let mut lines = vec![
-            format!(
-                "{} of {} will be read again.",
-                counted(stretch.len(), "offset", "offsets"),
-                stretch.topics.keys().join(", ")
-            ),
-            format!(
-                "{} in {} of {} will be replaced, in one commit.",
-                counted(stats::live_rows(&files), "row", "rows"),
-                files.len(),
-                counted(snapshot.files.len(), "file", "files")
-            ),
-        ];
-        lines.extend(losses.iter().map(|loss| format!("History is discarded: {loss}.")));
-        lines.extend(describe_columns(&before, &plan.definition));
-        lines.push(
-            match self.selection.is_whole() {
-                true => {
-                    "Dead letters and remembered deletes are worked out anew.\nWorkers with other settings will stop."
-                }
-                false => "Other partitions, dead letters and remembered deletes are kept.",
-            }
-            .into(),
-        );
-        lines.push(match self.context.ledger.offsets_of(snapshot, &stretch.topics) == stretch.goal {
-            true => "The offsets are kept.".into(),
-            false => format!(
-                "The offsets will be {}.",
-                stretch.goal.iter().map(|(of, offset)| format!("{of}={offset}")).join(" ")
-            ),
-        });
-        Ok(lines)
+        Ok(Self { context, tables, input, shape, planned_on, selection, history, description })
     }
 
     pub async fn apply(mut self, progress: Progress<'_>) -> Result<Refreshed> {
@@ -189,12 +149,10 @@ impl<'a> Refresh<'a> {
         rebuild.advance(&stretch, progress).await?;
         rebuild.uncover_orphans(&self.tables).await?;
         if !self.selection.is_whole() {
-            self.check_part(rebuild).await?;
+            check_part(context, &self.tables, rebuild, &self.selection, &self.history).await?;
         }
         for attempt in 0.. {
-            let losses =
-                self.history.losses(context, &self.tables, &self.selection, &stretch, &rebuild.coverage).await?;
-            self.history.allow(&losses)?;
+            self.history.check(context, &self.tables, &self.selection, &stretch, &rebuild.coverage).await?;
             let rebuilt = rebuild.tables().await;
             let mut draft =
                 swap.draft(context, &mut self.tables, &rebuilt, &self.selection, &stretch, &rebuild.coverage).await?;
@@ -272,37 +230,6 @@ impl<'a> Refresh<'a> {
         }
         Ok(Some(failures))
     }
-
-    /// A part can be swapped only if no key or record would then be in two places, or in none.
-    async fn check_part(&self, rebuild: &Rebuild) -> Result<()> {
-        let whole = stops::refresh_command(self.context);
-        let astride = compare(self.context, &self.tables, rebuild, &self.selection).await?;
-        if astride.revived > 0 {
-            let keys = counted(astride.revived, "deleted key", "deleted keys");
-            self.history.allow(&[format!("{keys} would come back, since the topics no longer hold the deletes")])?;
-        }
-        if let Some(first) = astride.keys.first() {
-            bail!(
-                "{} both inside and outside these partitions, such as {}. Nothing was changed. Take in all their rows \
-                 with `{}`",
-                counted(astride.count, "key differs", "keys differ"),
-                serde_json::to_string(&first.key)?,
-                refresh_command(self.context, self.selection.widened(astride.selection.as_deref()).as_deref())?
-            );
-        }
-        let ours = dead_letters::known(&self.tables.dead_letters.table, |letter| rebuild.coverage.has(letter)).await?;
-        let differing = ours
-            .symmetric_difference(&dead_letters::known(&rebuild.tables().await.dead_letters.table, |_| true).await?)
-            .count();
-        ensure!(
-            differing == 0,
-            "{} only in the table or only in the rebuild. Nothing was changed. Run `lakeweir replay {}` first if they \
-             pass now, and otherwise {whole}",
-            counted(differing, "record is a dead letter", "records are dead letters"),
-            self.context.selector
-        );
-        Ok(())
-    }
 }
 
 /// A part gets the plan that a worker would.
@@ -320,23 +247,6 @@ async fn plan_whole(context: &Context, tables: &Tables) -> Result<(Input, Plan, 
     let (draft, definition) = reshape(config, &input, snapshot, host)?;
     let plan = Plan::new(config, &input, definition, 0)?;
     Ok((input, plan, draft))
-}
-
-fn describe_columns(before: &Definition, after: &Definition) -> Vec<String> {
-    let mut lines = Vec::new();
-    if before.fields != after.fields {
-        lines.push(format!("The columns will be {}.", to_ddl(&after.fields)));
-    }
-    let dropped = before.fields.iter().map(|field| field.name());
-    let dropped = dropped.filter(|name| find(&after.fields, name).is_none()).join(", ");
-    lines.extend((!dropped.is_empty()).then(|| format!("These columns will be dropped: {dropped}.")));
-    if before.partition_by != after.partition_by {
-        lines.push(match after.partition_by.join(", ") {
-            none if none.is_empty() => "The table will lose its partitioning, since `partition_by` is not set.".into(),
-            columns => format!("The partition columns will be {columns}."),
-        });
-    }
-    lines
 }
 
 /// Whether no record has been applied since `level`.

@@ -9,7 +9,6 @@ use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 
 use crate::config::type_to_ddl;
-use crate::pipeline::Context;
 use crate::table::{Add, Definition, PartitionValues, Snapshot, find, partition};
 use crate::transform::Predicate;
 
@@ -66,12 +65,6 @@ impl Selection {
         let chosen = snapshot.files.values().map(|add| Ok(self.has(&add.partition_values)?.then(|| add.clone())));
         chosen.filter_map(Result::transpose).collect()
     }
-}
-
-/// As a shell takes it.
-pub fn refresh_command(context: &Context, sql: Option<&str>) -> Result<String> {
-    let flag = sql.map(|sql| shlex::try_join(["--where", sql])).transpose()?;
-    Ok(["lakeweir refresh", &context.selector].into_iter().chain(flag.as_deref()).join(" "))
 }
 
 /// The SQL that chooses exactly these partitions. None where only a whole refresh will do.

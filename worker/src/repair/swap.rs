@@ -11,8 +11,7 @@ use super::selection::Selection;
 use crate::outbox::{Delivery, Tables, dead_letters};
 use crate::pipeline::Context;
 use crate::pipeline::claim::identities;
-use crate::pipeline::ledger::{Fact, GENERATION, HOLD, LOGIC, REFRESHED, Txns};
-use crate::pipeline::reposition::{forget_gone_partitions, move_to};
+use crate::pipeline::ledger::{self, Fact, HOLD, LOGIC, REFRESHED, Txns};
 use crate::table::vector::{self, VectorWriter};
 use crate::table::{Add, Draft, Snapshot, Store, Table, partition, read_live_rows, stats};
 
@@ -68,11 +67,8 @@ impl Swap {
 
         let side = &tables.deletes;
         let files = self.copy(&rebuilt.deletes.table, all(&rebuilt.deletes.table), side.table.store()).await?;
-        side.announce(
-            Delivery { clears: side.table.snapshot().exists(), withdraws: None, files },
-            snapshot,
-            &mut draft,
-        )?;
+        let clears = side.table.snapshot().exists();
+        side.announce(Delivery { clears, withdraws: None, files }, snapshot, &mut draft)?;
         Ok(draft)
     }
 
@@ -103,23 +99,23 @@ fn fresh_start(context: &Context, snapshot: &Snapshot, stretch: &Stretch) -> Txn
     let ledger = &context.ledger;
     let mut txns: Txns = snapshot.txns_under(LOGIC).map(|(hash, _)| (format!("{LOGIC}{hash}"), 0)).collect();
     txns.extend(identities(context, snapshot, &stretch.topics));
-    txns.insert(GENERATION.into(), snapshot.txn(GENERATION).unwrap_or(0) + 1);
+    ledger::raise_generation(snapshot, &mut txns);
     for (partition, &goal) in &stretch.goal {
         if ledger.offset(snapshot, partition) != Some(goal)
             || ledger.is_recreated(snapshot, &partition.topic, &stretch.topics)
         {
-            txns.extend(move_to(ledger, snapshot, partition, goal));
+            txns.extend(ledger.move_to(snapshot, partition, goal));
         }
         let facts = [
             (Fact::First, stretch.starts[partition]),
             (Fact::CaughtUp, context.host.now_ms()),
             (Fact::Accepted, stretch.ends[partition]),
         ];
-        txns.extend(facts.map(|(fact, value)| (ledger.fact_id(fact, partition), value)));
+        txns.extend(ledger.fact_txns(partition, facts));
     }
     for (ledger, partition, first) in stretch.others(snapshot) {
-        txns.extend(move_to(&ledger, snapshot, &partition, first));
+        txns.extend(ledger.move_to(snapshot, &partition, first));
     }
-    forget_gone_partitions(ledger, snapshot, &stretch.goal, &mut txns);
+    ledger.forget_gone_partitions(snapshot, &stretch.goal, &mut txns);
     txns
 }

@@ -9,7 +9,7 @@ use chrono::DateTime;
 use itertools::Itertools;
 
 use super::ledger::{Fact, GENERATION, Txns};
-use super::{Context, stops};
+use super::{Context, commands, stops};
 use crate::config::Start;
 use crate::source::{Offsets, Partition, Topics, partitions_of};
 use crate::table::log::{self, Load};
@@ -98,7 +98,7 @@ impl Handover {
                 (Fact::CaughtUp, 0),
                 (Fact::Accepted, 0),
             ];
-            txns.extend(facts.map(|(fact, value)| (context.ledger.fact_id(fact, partition), value)));
+            txns.extend(context.ledger.fact_txns(partition, facts));
         }
         txns
     }
@@ -215,7 +215,7 @@ impl Scope<'_> {
 
     /// For the user who knows what cannot be told from here.
     fn command(&self, offsets: &Offsets) -> String {
-        stops::set_command(self.context, &self.complete(offsets))
+        commands::set_offsets(self.context, &self.complete(offsets))
     }
 
     /// Whether Lakeweir has done more with these partitions than to take them over.

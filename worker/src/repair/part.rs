@@ -1,0 +1,46 @@
+//! Some partitions can be swapped alone only if no key or record would then be in two places, or in none.
+
+use anyhow::{Result, bail, ensure};
+
+use super::drift::compare;
+use super::history::History;
+use super::rebuild::Rebuild;
+use super::selection::Selection;
+use crate::outbox::{Tables, dead_letters};
+use crate::pipeline::{Context, commands};
+use crate::prose::counted;
+
+pub async fn check_part(
+    context: &Context,
+    tables: &Tables,
+    rebuild: &Rebuild,
+    selection: &Selection,
+    history: &History,
+) -> Result<()> {
+    let astride = compare(context, tables, rebuild, selection).await?;
+    if astride.revived > 0 {
+        let keys = counted(astride.revived, "deleted key", "deleted keys");
+        history.allow(&[format!("{keys} would come back, since the topics no longer hold the deletes")])?;
+    }
+    if let Some(first) = astride.keys.first() {
+        bail!(
+            "{} both inside and outside these partitions, such as {}. Nothing was changed. Take in all their rows \
+             with `{}`",
+            counted(astride.count, "key differs", "keys differ"),
+            serde_json::to_string(&first.key)?,
+            commands::refresh_command(context, selection.widened(astride.selection.as_deref()).as_deref())?
+        );
+    }
+    let ours = dead_letters::known(&tables.dead_letters.table, |letter| rebuild.coverage.has(letter)).await?;
+    let rebuilt = dead_letters::known(&rebuild.tables().await.dead_letters.table, |_| true).await?;
+    let differing = ours.symmetric_difference(&rebuilt).count();
+    ensure!(
+        differing == 0,
+        "{} only in the table or only in the rebuild. Nothing was changed. Run `lakeweir replay {}` first if they \
+         pass now, and otherwise {}",
+        counted(differing, "record is a dead letter", "records are dead letters"),
+        context.selector,
+        commands::refresh(context)
+    );
+    Ok(())
+}
