@@ -88,7 +88,7 @@ def test_a_record_that_breaks_a_check_constraint_is_a_dead_letter(lakeweir, topi
     assert stored(table) == levels(range(3))
     ((offset, error),) = agreed_rows(table.dead_letters, "offset", "error")
     assert offset == 1
-    assert "never_negative" in error or "quantity" in error
+    assert "never_negative" in error
 
 
 def test_the_change_data_feed_is_refused_by_name(lakeweir, topic, table):

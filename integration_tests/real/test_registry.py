@@ -69,8 +69,8 @@ def test_a_wrong_secret_stops_the_pipeline_and_is_not_shown(lakeweir, topic, tmp
         run = lakeweir.call("run", "--until-end", status=1)
 
     said = run.stdout + run.stderr
-    assert "registry" in said
-    assert "401" in said or secret in said
+    assert "answers 401" in said
+    assert f"`{secret}`" in said
     assert WRONG_SECRET not in said
     assert base64.b64encode(f"{USERNAME}:{WRONG_SECRET}".encode()).decode() not in said
     assert feed.table.position(topic) == 0
