@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
+from harness.checkout import ROOT
 from harness.deploy_tools import run_tool
 from harness.kubernetes import Object
 
-ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "deploy" / "helm" / "lakeweir"
 
 Values = Mapping[str, Any]

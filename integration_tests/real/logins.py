@@ -4,15 +4,15 @@ import re
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from harness.certificates import Certificates
+from harness.checkout import ROOT
 from harness.identity import AUDIENCE, CLIENT_SECRET, POD_TOKEN
 from harness.lakeweir import Lakeweir
 from harness.leaks import MARKER
 from harness.secured_kafka import PASSWORD, SecuredKafka
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "security.md"
+MANUAL = ROOT / "docs" / "security.md"
 KEY_PASSWORD, WRONG = f"key{MARKER}", f"wrong{MARKER}"
 AWS_USER = {"AWS_ACCESS_KEY_ID": "AKIATESTUSER", "AWS_SECRET_ACCESS_KEY": f"user/+{MARKER}"}
 

@@ -4,7 +4,8 @@ import tomllib
 
 import pytest
 
-from chart import CHART, LEAST, ROOT, only, render, value_files
+from chart import CHART, LEAST, only, render, value_files
+from harness.checkout import ROOT
 from harness.deploy_tools import RefusedError, install_tools, run_tool
 
 PRIVATE_KEY = "-----BEGIN EC PRIVATE KEY-----\ntulip\n-----END EC PRIVATE KEY-----\n"

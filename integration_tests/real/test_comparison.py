@@ -3,16 +3,16 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from comparison.fixtures import Fixtures
 from comparison.loads import NARROW, Load
+from harness.checkout import ROOT
 from harness.table import Table
 
-SCRIPT = Path(__file__).parents[2] / "benchmarks/compare.py"
+SCRIPT = ROOT / "benchmarks/compare.py"
 
 
 def test_the_comparison_runs_its_rivals_and_draws_them(binary, tmp_path):

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from chart import ROOT, examples
-from harness.daemon import SCRIPTS
+from chart import examples
+from harness.checkout import ROOT, SCRIPTS
 from harness.deploy_tools import install_tools, run_tool, without_an_engine
 from harness.kafka import Message
 from harness.seaweedfs import running_seaweedfs

@@ -6,16 +6,15 @@ import shlex
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import duckdb
 import jsonschema
 import pytest
 import yaml
 
+from harness.checkout import ROOT
 from harness.kafka import Message
 
-ROOT = Path(__file__).parents[2]
 KEY = ["flight_date", "carrier", "flight", "origin"]
 
 

@@ -9,7 +9,8 @@ import subprocess
 import pytest
 import yaml
 
-from chart import CHART, LEAST, ROOT, examples, value_files
+from chart import CHART, LEAST, examples, value_files
+from harness.checkout import ROOT
 from harness.daemon import free_port
 from harness.deploy_tools import TOOLS, RefusedError, without_an_engine
 from harness.kafka import unique_name

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from harness.checkout import ROOT
 from harness.gate import gate_before
 from harness.kafka import Kafka, Message
 from harness.lakeweir import Lakeweir
@@ -20,7 +21,6 @@ from harness.prometheus import promtool, scraping
 from harness.table import Table
 from stock import levels, messages, pipeline, unreadable
 
-ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/helm/lakeweir/files/alerts.yaml"
 RULE_TESTS = ROOT / "deploy/alerts.test.yaml"
 DASHBOARD = json.loads(RULES.with_name("dashboard.json").read_text())

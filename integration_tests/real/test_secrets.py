@@ -4,13 +4,13 @@ import base64
 import json
 import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 import pytest
 
 from harness.kafka import Message
 from harness.leaks import MARKER, leaks
 from harness.serializers import frame
+from harness.serving import serving
 from harness.table import Table
 from stock import pipeline
 
@@ -40,11 +40,9 @@ class Failing(BaseHTTPRequestHandler):
 
 @pytest.fixture(params=[403, 503])
 def failing(request):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Failing) as server:
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Failing)) as server:
         server.status, server.requests, server.address = request.param, 0, f"127.0.0.1:{server.server_port}"
-        Thread(target=server.serve_forever, args=(0.05,)).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(autouse=True)

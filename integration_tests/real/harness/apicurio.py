@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 from urllib.parse import urlsplit
+
+from harness.serving import serving
 
 
 class _Registry(HTTPServer):
@@ -20,12 +21,8 @@ class _Registry(HTTPServer):
 @contextmanager
 def apicurio_registry() -> Iterator[str]:
     """Gives its URL."""
-    with _Registry() as registry:
-        Thread(target=registry.serve_forever, args=(0.05,)).start()
-        try:
-            yield f"http://127.0.0.1:{registry.server_port}"
-        finally:
-            registry.shutdown()
+    with serving(_Registry()) as registry:
+        yield f"http://127.0.0.1:{registry.server_port}"
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from harness.waiting import PATIENCE_SECONDS, wait_until
 
-SCRIPTS = Path(__file__).resolve().parents[3] / "scripts"
-
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:

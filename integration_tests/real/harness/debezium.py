@@ -5,7 +5,8 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.daemon import SCRIPTS, Daemon, free_port
+from harness.checkout import SCRIPTS
+from harness.daemon import Daemon, free_port
 from harness.kafka import Kafka, unique_name
 from harness.postgres import Postgres
 from harness.waiting import PATIENCE_SECONDS

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.daemon import SCRIPTS
+from harness.checkout import SCRIPTS
 from harness.waiting import PATIENCE_SECONDS
 
 TOOLS = SCRIPTS / "deploy-tools"

@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Event, Lock, Thread
+from threading import Event, Lock
 from urllib.parse import unquote, urlsplit
 
+from harness.serving import serving
 from harness.waiting import PATIENCE_SECONDS
 
 HOP_BY_HOP_HEADERS = {"connection", "transfer-encoding"}
@@ -68,14 +69,12 @@ class Gate(ThreadingHTTPServer):
 
 @contextmanager
 def gate_before(server_endpoint: str) -> Iterator[Gate]:
-    with Gate(server_endpoint) as gate:
-        Thread(target=gate.serve_forever, args=(0.05,)).start()
+    with serving(Gate(server_endpoint)) as gate:
         try:
             yield gate
         finally:
             for hold in gate.holds:
                 hold.drop()
-            gate.shutdown()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -17,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from harness.certificates import Certificates
 from harness.leaks import MARKER
+from harness.serving import serving
 
 CLIENT_ID, CLIENT_SECRET, AUDIENCE = "lakeweir", f"client{MARKER}", "kafka"
 POD_TOKEN = f"pod{MARKER}"
@@ -55,12 +55,8 @@ class IdentityProvider(ThreadingHTTPServer):
 
 @contextmanager
 def identity_provider(certificates: Certificates) -> Iterator[IdentityProvider]:
-    with IdentityProvider(certificates) as provider:
-        Thread(target=provider.serve_forever, args=(0.05,)).start()
-        try:
-            yield provider
-        finally:
-            provider.shutdown()
+    with serving(IdentityProvider(certificates)) as provider:
+        yield provider
 
 
 class _Handler(BaseHTTPRequestHandler):

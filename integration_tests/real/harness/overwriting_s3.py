@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from hashlib import md5
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 from urllib.parse import unquote, urlsplit
 from xml.etree import ElementTree
+
+from harness.serving import serving
 
 
 class OverwritingS3(ThreadingHTTPServer):
@@ -22,12 +23,8 @@ class OverwritingS3(ThreadingHTTPServer):
 
 @contextmanager
 def overwriting_s3() -> Iterator[OverwritingS3]:
-    with OverwritingS3() as server:
-        Thread(target=server.serve_forever).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with serving(OverwritingS3()) as server:
+        yield server
 
 
 class _Handler(BaseHTTPRequestHandler):

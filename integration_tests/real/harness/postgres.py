@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness.daemon import SCRIPTS, Daemon, free_port
+from harness.checkout import SCRIPTS
+from harness.daemon import Daemon, free_port
 from harness.waiting import PATIENCE_SECONDS
 
 SCRIPT = SCRIPTS / "postgres"

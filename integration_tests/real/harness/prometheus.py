@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from harness.daemon import SCRIPTS, Daemon, free_port
+from harness.checkout import SCRIPTS
+from harness.daemon import Daemon, free_port
 from harness.waiting import PATIENCE_SECONDS
 
 SCRIPT = SCRIPTS / "prometheus"

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Lock, Thread
+from threading import Lock
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
@@ -18,6 +18,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from harness.certificates import Certificates
 from harness.protos import as_text
+from harness.serving import serving
 
 USERNAME, PASSWORD, TOKEN = "tester", "test-password:7f3a", "test-token-91c4"
 
@@ -172,12 +173,8 @@ class Registry(ThreadingHTTPServer):
 def schema_registry(
     authentication: Authentication = "basic", certificates: Certificates | None = None
 ) -> Iterator[Registry]:
-    with Registry(authentication, certificates) as registry:
-        Thread(target=registry.serve_forever, args=(0.05,)).start()
-        try:
-            yield registry
-        finally:
-            registry.shutdown()
+    with serving(Registry(authentication, certificates)) as registry:
+        yield registry
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -8,7 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-SCRIPT = Path(__file__).resolve().parents[3] / "scripts" / "servers"
+from harness.checkout import SCRIPTS
+
+SCRIPT = SCRIPTS / "servers"
 
 Server = Literal["kafka", "s3", "azure"]
 

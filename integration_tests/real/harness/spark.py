@@ -11,12 +11,13 @@ from threading import Timer
 import pyarrow
 import pyarrow.parquet
 
+from harness.checkout import SCRIPTS
 from harness.kafka import Topic
 from harness.readers import Filter
 from harness.table import Table
 from harness.waiting import PATIENCE_SECONDS
 
-SCRIPT = Path(__file__).resolve().parents[3] / "scripts" / "spark"
+SCRIPT = SCRIPTS / "spark"
 STATEMENT_SECONDS = 3 * PATIENCE_SECONDS
 
 
