@@ -23,7 +23,6 @@ is taken once for each look, with no restart and with each batch sent once the o
 
 import argparse
 import os
-import platform
 import shutil
 import time
 from collections import defaultdict
@@ -37,7 +36,7 @@ from timeit import repeat
 import account_workload
 import footprint
 from account_workload import SCAN, Accounts, one_message_each, pipeline
-from bench import add_counts, binary_parser, spread, workplace
+from bench import add_counts, binary_parser, machine, spread, workplace
 from commit_log import CommitLog
 from footprint import Footprint
 from harness.kafka import Kafka, Message, Topic
@@ -224,8 +223,7 @@ def main() -> None:
     if arguments.updates > arguments.rows:
         parser.error("--updates must not exceed --rows")
 
-    machine = f"{os.cpu_count()} {platform.machine()} cores"
-    print(f"{arguments.rows:,} rows, {arguments.updates:,} updates a commit, on {machine}")
+    print(f"{arguments.rows:,} rows, {arguments.updates:,} updates a commit, on {machine()}")
     print(f"Table properties: {retention_properties(arguments.retention_seconds)}")
     with workplace() as place:
         benchmark = Benchmark(arguments, *place)

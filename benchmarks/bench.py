@@ -1,6 +1,8 @@
 """What a benchmark stands on: its arguments, a working folder, the broker, an empty topic and the flights."""
 
 import argparse
+import os
+import platform
 import shutil
 import sys
 import tempfile
@@ -52,6 +54,10 @@ def positive(text: str) -> int:
 
 def spread(values: Sequence[float], form: str) -> str:
     return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def machine() -> str:
+    return f"{os.cpu_count()} {platform.machine()} cores"
 
 
 @contextmanager

@@ -17,8 +17,6 @@ The broker's CPU time counts for neither. One turn warms the caches and is not c
 the input after the increment, and again after the refresh. For Linux, which shows another process's CPU clock.
 """
 
-import os
-import platform
 import shutil
 import time
 from collections.abc import Sequence
@@ -26,7 +24,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from bench import Bench, argument_parser, positive, set_up, spread
+from bench import Bench, argument_parser, machine, positive, set_up, spread
 from commit_log import CommitLog
 from cpu_time import cpu_seconds_of_children, cpu_seconds_once_idle
 from harness.kafka import Message, Topic
@@ -99,7 +97,7 @@ def take_turn(bench: Bench, binary: Path, strategy: str, messages: Sequence[Mess
 
 
 def report(turns: Sequence[Turn]) -> None:
-    print(f"\nMedian (least to most) of {len(turns)} turns, on {os.cpu_count()} {platform.machine()} cores")
+    print(f"\nMedian (least to most) of {len(turns)} turns, on {machine()}")
     print(f"{'':<22}{'milliseconds':<28}milliseconds of CPU")
     for name, costs in zip(Turn._fields, zip(*turns, strict=True), strict=True):
         wall, cpu = (spread([seconds * 1000 for seconds in column], ",.0f") for column in zip(*costs, strict=True))

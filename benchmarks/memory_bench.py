@@ -1,11 +1,10 @@
 """What the benchmarks of memory share: a worker under a limit, and the verdict on its peaks."""
 
-import os
-import platform
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bench import machine
 from harness.kafka import Kafka
 from harness.lakeweir import Lakeweir, Settings
 from harness.servers import Servers
@@ -42,4 +41,4 @@ class MemoryBench:
 
 
 def print_heading(limit_mib: int) -> None:
-    print(f"memory_limit = {limit_mib} MiB, on {os.cpu_count()} {platform.machine()} cores")
+    print(f"memory_limit = {limit_mib} MiB, on {machine()}")

@@ -1,13 +1,11 @@
 """Runs some rivals in turns, and compares each with the first of them within a turn."""
 
-import os
-import platform
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from bench import Bench, spread
+from bench import Bench, machine, spread
 from harness.kafka import Topic
 from harness.lakeweir import Lakeweir
 from harness.table import Table
@@ -62,7 +60,7 @@ def ingest_flights(
 
 def report(records: int, runs: dict[str, list[Usage]]) -> None:
     base, *others = runs
-    print(f"\nMedian (least to most) of {len(runs[base])} turns, on {os.cpu_count()} {platform.machine()} cores")
+    print(f"\nMedian (least to most) of {len(runs[base])} turns, on {machine()}")
     print(f"{'':<10}{'records/s':<38}{'CPU seconds':<26}peak RSS, MiB")
     for rival, usages in runs.items():
         rate = spread([records / usage.seconds for usage in usages], ",.0f")
