@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::numbers::Number;
 use super::run::{Entry, Hash};
-use super::slots::{Slot, Slots, rank_of};
+use super::slots::{Slot, Slots, WholeSlot, rank_of};
+use super::versions::Versions;
 
 const SLOTS_PER_BUCKET: usize = 4;
 
@@ -19,15 +20,20 @@ impl Buckets {
     /// A counting sort. It compares nothing, so it also joins two lists more quickly than a merge would.
     pub fn of(mut list: Slots) -> Self {
         list.slots.shrink_to_fit();
+        list.rests.shrink_to_fit();
         list.versions.arena.iter_mut().for_each(Vec::shrink_to_fit);
         let buckets = list.len() / SLOTS_PER_BUCKET + 1;
         let mut directory = vec![0; buckets + 1];
         list.slots.iter().for_each(|slot| directory[bucket(slot.rank(), buckets) + 1] += 1);
         let mut start = 0;
         directory.iter_mut().for_each(|count| start += std::mem::replace(count, start));
-        for slot in list.slots.clone() {
+        let rests = list.rests.clone();
+        for (at, slot) in list.slots.clone().into_iter().enumerate() {
             let next = &mut directory[bucket(slot.rank(), buckets) + 1];
             list.slots[*next as usize] = slot;
+            if let Some(&rest) = rests.get(at) {
+                list.rests[*next as usize] = rest;
+            }
             *next += 1;
         }
         Self { list, directory }
@@ -46,11 +52,12 @@ impl Buckets {
     }
 
     /// By rank.
-    pub fn into_sorted(mut self) -> Slots {
+    pub fn into_sorted(self) -> (Vec<WholeSlot>, Versions) {
+        let mut sorted: Vec<_> = (0..self.len()).map(|at| self.list.whole(at)).collect();
         for ends in self.directory.windows(2) {
-            self.list.slots[ends[0] as usize..ends[1] as usize].sort_unstable_by_key(Slot::rank);
+            sorted[ends[0] as usize..ends[1] as usize].sort_unstable_by_key(|whole| whole.slot.rank());
         }
-        self.list
+        (sorted, self.list.versions)
     }
 
     /// See [`Slots::renumber`].
@@ -63,9 +70,14 @@ impl Buckets {
     /// Touches the memory that [`Self::find`] will need. These loads do not depend on each other, so their cache
     /// misses overlap.
     pub fn prefetch(&self, wanted: &[Entry]) {
-        let touch = |at: usize| self.list.slots.get(at).map_or(0, Slot::rest);
-        let ranges = wanted.iter().map(|entry| self.range(entry.hash));
-        black_box(ranges.fold(0, |all, range| all ^ touch(range.start) ^ touch(range.start + 2) ^ touch(range.end)));
+        let ranges: Vec<_> = wanted.iter().map(|entry| self.range(entry.hash)).collect();
+        black_box(ranges.into_iter().fold(0, |all, range| all ^ self.touch(range.start) ^ self.touch(range.end)));
+    }
+
+    /// Loads a slot into the cache.
+    #[inline]
+    pub fn touch(&self, at: usize) -> u64 {
+        self.list.slots.get(at).map_or(0, Slot::rank) ^ self.list.rests.get(at).unwrap_or(&0)
     }
 
     /// Gives `take` the position, the row's number and the version of each slot with this hash.
@@ -73,7 +85,7 @@ impl Buckets {
     pub fn find(&self, hash: Hash, mut take: impl FnMut(usize, Number, &[u8])) {
         let range = self.range(hash);
         for (at, slot) in range.clone().zip(&self.list.slots[range]) {
-            if slot.has(hash) {
+            if slot.rank() == rank_of(hash) && self.list.whole(at).has(hash) {
                 take(at, slot.number(), self.list.versions.get(&slot.version));
             }
         }
@@ -82,11 +94,12 @@ impl Buckets {
     /// Gives a slot to another row of its key, if its own row is dead and the version fits. Returns whether it did.
     #[inline]
     pub fn reuse(&mut self, at: usize, row: (Hash, Number, &[u8]), is_dead: impl Fn(Number) -> bool) -> bool {
-        let ((hash, number, version), Slots { slots, versions }) = (row, &mut self.list);
-        let Some(slot) = slots.get_mut(at).filter(|slot| slot.has(hash) && is_dead(slot.number())) else {
+        let ((hash, number, version), list) = (row, &mut self.list);
+        if at >= list.len() || !list.whole(at).has(hash) || !is_dead(list.slots[at].number()) {
             return false;
-        };
-        let fits = versions.replace(&mut slot.version, version);
+        }
+        let slot = &mut list.slots[at];
+        let fits = list.versions.replace(&mut slot.version, version);
         if fits {
             slot.set_number(number);
         }

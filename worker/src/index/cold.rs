@@ -5,10 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::buckets::bucket;
+use super::buckets::{Buckets, bucket};
 use super::numbers::Number;
 use super::run::Hash;
-use super::slots::{SLOT_BYTES, Slot, Slots, rank_of};
+use super::shard::SHARD_BITS;
+use super::slots::{SLOT_BYTES, Slots, WholeSlot, rank_of};
 use super::versions::{Versions, extent};
 
 const BLOCK_ENTRIES: usize = 64;
@@ -45,17 +46,17 @@ impl Cold {
         self.runs.iter().map(|run| 8 * (run.filter.len() + run.fences.len())).sum()
     }
 
-    /// `list` is sorted by rank.
-    pub fn push(&mut self, list: &Slots) -> io::Result<()> {
-        let arena = list.versions.arena.as_deref();
+    pub fn push(&mut self, list: Slots) -> io::Result<()> {
+        let (sorted, versions) = Buckets::of(list).into_sorted();
+        let arena = versions.arena.as_deref();
         let cold = ColdRun {
             start: self.runs.last().map_or(0, ColdRun::end),
-            entries: list.len(),
+            entries: sorted.len(),
             arena: arena.map(<[u8]>::len),
-            filter: filter_of(&list.slots),
-            fences: list.slots.iter().step_by(BLOCK_ENTRIES).map(Slot::rank).collect(),
+            filter: filter_of(&sorted),
+            fences: sorted.iter().step_by(BLOCK_ENTRIES).map(|whole| whole.slot.rank()).collect(),
         };
-        for (first, slots) in (0..).step_by(4096).zip(list.slots.chunks(4096)) {
+        for (first, slots) in (0..).step_by(4096).zip(sorted.chunks(4096)) {
             let words: Vec<_> = slots.iter().map(|slot| slot.to_bytes()).collect();
             self.file.write_all_at(words.as_flattened().as_flattened(), cold.entry_at(first))?;
         }
@@ -68,27 +69,27 @@ impl Cold {
     /// Takes the last run back if `wanted` passes its length.
     pub fn pop_if(&mut self, wanted: impl Fn(usize) -> bool) -> io::Result<Option<Slots>> {
         let Some(run) = self.runs.pop_if(|run| wanted(run.entries)) else { return Ok(None) };
-        let mut slots = Vec::with_capacity(run.entries);
+        let mut list = Slots::with_capacity(run.entries, false);
         for first in (0..run.entries).step_by(4096) {
             let bytes = self.read(run.entry_at(first), (run.entries - first).min(4096) * SLOT_BYTES)?;
-            slots.extend(from_bytes(&bytes));
+            from_bytes(&bytes).for_each(|whole| list.push_whole(whole));
         }
         let arena = run.arena.map(|length| self.read(run.entry_at(run.entries), length)).transpose()?;
-        Ok(Some(Slots { slots, versions: Versions { arena } }))
+        Ok(Some(Slots { versions: Versions { arena }, ..list }))
     }
 
     /// Gives `take` the row's number and the version of each slot with this hash.
     pub fn find(&self, hash: Hash, mut take: impl FnMut(Number, &[u8])) -> io::Result<()> {
         let rank = rank_of(hash);
         for run in &self.runs {
-            let bits = filter_bits(hash[1]);
+            let bits = filter_bits(rank);
             if run.filter[bucket(rank, run.filter.len())] & bits != bits {
                 continue;
             }
             let first = run.fences.partition_point(|&fence| fence < rank).saturating_sub(1) * BLOCK_ENTRIES;
             let end = run.entries.min(run.fences.partition_point(|&fence| fence <= rank) * BLOCK_ENTRIES);
             let blocks = self.read(run.entry_at(first), (end - first) * SLOT_BYTES)?;
-            for slot in from_bytes(&blocks).filter(|slot| slot.has(hash)) {
+            for WholeSlot { slot, .. } in from_bytes(&blocks).filter(|whole| whole.has(hash)) {
                 if run.arena.is_some() {
                     let extent = extent(slot.version);
                     take(slot.number(), &self.read(run.entry_at(run.entries) + extent.start as u64, extent.len())?);
@@ -118,20 +119,20 @@ impl ColdRun {
 }
 
 /// The words are in the order of the ranks, as look-ups are.
-fn filter_of(slots: &[Slot]) -> Vec<u64> {
+fn filter_of(slots: &[WholeSlot]) -> Vec<u64> {
     let words = slots.len() / ENTRIES_PER_WORD + 1;
     let mut filter = vec![0; words];
-    slots.iter().for_each(|slot| filter[bucket(slot.rank(), words)] |= filter_bits(slot.rest()));
+    slots.iter().map(|whole| whole.slot.rank()).for_each(|rank| filter[bucket(rank, words)] |= filter_bits(rank));
     filter
 }
 
-/// Five bits of one word.
-fn filter_bits(rest: u64) -> u64 {
-    (0..5).fold(0, |bits, nth| bits | 1 << (rest >> (6 * nth) & 63))
+/// Five bits of one word. The rank's highest bits choose the word, and its lowest these.
+fn filter_bits(rank: u64) -> u64 {
+    (0..5).fold(0, |bits, nth| bits | 1 << (rank >> (SHARD_BITS + 6 * nth) & 63))
 }
 
-fn from_bytes(bytes: &[u8]) -> impl Iterator<Item = Slot> {
-    bytes.as_chunks().0.as_chunks().0.iter().copied().map(Slot::from_bytes)
+fn from_bytes(bytes: &[u8]) -> impl Iterator<Item = WholeSlot> {
+    bytes.as_chunks().0.as_chunks().0.iter().copied().map(WholeSlot::from_bytes)
 }
 
 #[cfg(test)]
@@ -140,12 +141,11 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::index::buckets::Buckets;
 
     #[test]
     fn every_entry_is_found_again_even_where_one_key_fills_several_blocks() {
         let (mut rng, folder) = (StdRng::seed_from_u64(1), tempfile::tempdir().unwrap());
-        let hashes: Vec<Hash> = (0..2000).map(|_| [rng.random::<u64>() >> 7, rng.random()]).collect();
+        let hashes: Vec<Hash> = (0..2000).map(|key| [rng.random::<u64>() >> 7, key % 2 * key]).collect();
         let copies = |key: usize| if key.is_multiple_of(500) { 3 * BLOCK_ENTRIES } else { 1 };
         for wide in [false, true] {
             let mut cold = Cold::new(folder.path()).unwrap();
@@ -154,10 +154,10 @@ mod tests {
                 for (key, &hash) in hashes.iter().enumerate() {
                     (0..copies(key)).for_each(|_| list.push(hash, (key as u64) << 24, &key.to_be_bytes()));
                 }
-                cold.push(&Buckets::of(list).into_sorted()).unwrap();
+                cold.push(list).unwrap();
             }
             let taken_back = cold.pop_if(|_| true).unwrap().unwrap();
-            cold.push(&taken_back).unwrap();
+            cold.push(taken_back).unwrap();
             for (key, &hash) in hashes.iter().enumerate() {
                 let mut found = Vec::new();
                 for hash in [hash, [hash[0], !hash[1]]] {

@@ -29,6 +29,9 @@ pub enum Origin {
     Deletes,
 }
 
+/// A file, by its table and its name.
+pub type FileName = (Origin, String);
+
 /// A live file, whether or not its keys are loaded.
 pub struct Noted {
     pub add: Arc<Add>,
@@ -45,7 +48,7 @@ pub struct Loaded {
 
 #[derive(Default)]
 pub struct Files {
-    pub noted: BTreeMap<(Origin, String), Noted>,
+    pub noted: BTreeMap<FileName, Noted>,
     loaded: HashMap<FileId, Loaded>,
     pub numbers: Numbers,
     last_id: FileId,
@@ -66,10 +69,12 @@ impl Files {
         self.numbers.bytes() + masked.map(|file| file.rows as usize / 8 + file.mask.serialized_size()).sum::<usize>()
     }
 
-    /// `room` bounds the bytes of moves. After an error the next call starts over, since the changes that this one took are lost.
+    /// `table` must have the files of every commit that was adopted, or their copies. `room` bounds the bytes of moves.
+    /// After an error the next call starts over, since the changes that this one took are lost.
     pub async fn follow(&mut self, origin: Origin, table: &mut Table, layout: &Layout, room: usize) -> Result<()> {
         let mut touched = table.take_touched();
-        if !self.followed.contains(&origin) {
+        // A file of deletes is adopted before its table has it, and may be compacted away without ever being seen there.
+        if origin == Origin::Deletes || !self.followed.contains(&origin) {
             touched.extend(table.snapshot().files.keys().cloned());
             touched.extend(self.noted.keys().filter(|(of, _)| *of == origin).map(|(_, name)| name.clone()));
         }
@@ -82,32 +87,11 @@ impl Files {
             }
         }
 
-        let mut remasked = Vec::new();
-        for name in touched {
-            let (now, key) = (table.snapshot().files.get(&name), (origin, name));
-            let before = self.noted.remove(&key);
-            let id = before.as_ref().and_then(|noted| noted.id);
-            let Some(add) = now else {
-                id.into_iter().for_each(|id| self.forget(id));
-                continue;
-            };
-            if let Some(file) = id.and_then(|id| self.loaded.get_mut(&id)) {
-                let cardinality = add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);
-                if file.add.deletion_vector == add.deletion_vector && file.mask.len() == cardinality {
-                    file.add = add.clone();
-                } else {
-                    remasked.push((key.clone(), add.clone()));
-                }
-            }
-            let noted = before.unwrap_or_else(|| Noted {
-                add: add.clone(),
-                reach: Reach::of(origin, add, layout),
-                id,
-                needed_ms: 0,
-            });
-            self.noted.insert(key, Noted { add: add.clone(), ..noted });
-        }
-
+        let note = |name| {
+            let now = table.snapshot().files.get(&name);
+            self.note((origin, name), now, layout)
+        };
+        let remasked = touched.into_iter().filter_map(note).collect_vec();
         let masks = vector::read(table.store(), &remasked.iter().map(|(_, add)| add.clone()).collect_vec()).await?;
         for ((key, add), mask) in remasked.into_iter().zip(masks) {
             match self.noted[&key].id {
@@ -120,6 +104,25 @@ impl Files {
         }
         self.followed.push(origin);
         Ok(())
+    }
+
+    /// `now` is None for a file that has gone. Gives a loaded file back if its vector has to be read.
+    fn note(&mut self, key: FileName, now: Option<&Arc<Add>>, layout: &Layout) -> Option<(FileName, Arc<Add>)> {
+        let Some(add) = now else {
+            self.unload(&key);
+            self.noted.remove(&key);
+            return None;
+        };
+        let unloaded = || Noted { add: add.clone(), reach: Reach::of(key.0, add, layout), id: None, needed_ms: 0 };
+        let noted = self.noted.entry(key.clone()).or_insert_with(unloaded);
+        noted.add = add.clone();
+        let file = self.loaded.get_mut(&noted.id?)?;
+        let cardinality = add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);
+        if file.add.deletion_vector != add.deletion_vector || file.mask.len() != cardinality {
+            return Some((key, add.clone()));
+        }
+        file.add = add.clone();
+        None
     }
 
     /// Lets the entries of a compaction's inputs stand for its new files, which spares reading their keys.
@@ -183,7 +186,7 @@ impl Files {
         Ok((id, first))
     }
 
-    pub fn unload(&mut self, key: &(Origin, String)) {
+    pub fn unload(&mut self, key: &FileName) {
         if let Some(id) = self.noted.get_mut(key).and_then(|noted| noted.id.take()) {
             self.forget(id);
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Int32Type, Int64Type, Schema, SchemaRef};
+use parking_lot::Mutex;
 
 use super::files::{FileId, Origin};
 use super::keys::{Layout, position_of};
@@ -39,15 +40,17 @@ impl KeyReader {
         self.layout.new_lists(if self.has_whole_files { 0 } else { rows })
     }
 
-    /// Gives one list for each shard. `batches` hold about so many `rows` of a loaded file.
+    /// Adds the rows of a loaded file to `gathered`, which has one list for each shard.
     pub fn read(
         &self,
-        (file, rows): (FileId, usize),
+        file: FileId,
         batches: impl Iterator<Item = Result<(u32, RecordBatch)>>,
         numbers: &Numbers,
-    ) -> Result<Vec<Slots>> {
+        gathered: &[Mutex<Slots>],
+    ) -> Result<()> {
         let (first_number, is_live) = numbers.of_file(file).context("the index has lost a file")?;
-        let mut lists = self.new_lists(rows);
+        // These take one batch, and so stay in the cache.
+        let mut lists = self.new_lists(0);
         for batch in batches {
             let (first, batch) = batch?;
             let live = (0..batch.num_rows()).filter(|&row| is_live(first + row as u32));
@@ -57,8 +60,12 @@ impl KeyReader {
                 Origin::Rows => self.read_rows(&batch, live, take)?,
                 Origin::Deletes => self.read_deletes(&batch, live, take),
             }
+            for (list, gathered) in lists.iter_mut().zip(gathered) {
+                gathered.lock().append(list);
+                list.clear();
+            }
         }
-        Ok(lists)
+        Ok(())
     }
 
     fn read_rows(

@@ -58,8 +58,12 @@ impl Layout {
         Extras { twin: !self.row_key.is_empty(), valid_to: self.valid_to.is_some(), position: self.position.is_some() }
     }
 
+    /// A key of eight bytes, such as one integer, is only shuffled. It has a first word to itself, and needs no second.
     #[inline]
     pub(super) fn hash(&self, key: &[u8]) -> Hash {
+        if let Some((word, [])) = key.strip_prefix(&[1]).and_then(<[u8]>::split_first_chunk) {
+            return [shuffled(u64::from_be_bytes(*word), self.seed), 0];
+        }
         let hash = xxh3_128_with_seed(key, self.seed);
         [(hash >> 64) as u64, hash as u64]
     }
@@ -106,7 +110,9 @@ impl Layout {
         let (is_narrow, extras) = (self.has_narrow_version(), self.extras());
         let (mut bytes, mut twin) = (Vec::new(), Vec::new());
         if let (Some(key), false) = (keys.of_one_integer(), self.is_wide()) {
-            wanted.for_each(|row| take(row, self.hash(&key(row)), &versions.narrow(row)));
+            for row in wanted {
+                take(row, self.hash(&key(row)), &versions.narrow(row));
+            }
             return Ok(());
         }
         for row in wanted {
@@ -128,6 +134,14 @@ impl Layout {
         }
         Ok(())
     }
+}
+
+/// Each step can be undone, so no two words give the same. The constants are those of SplitMix64.
+#[inline]
+fn shuffled(word: u64, seed: u64) -> u64 {
+    let steps = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb)];
+    let word = steps.into_iter().fold(word ^ seed, |word, (shift, odd)| (word ^ word >> shift).wrapping_mul(odd));
+    word ^ word >> 31
 }
 
 /// A row that another writer added lies before every record.

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use super::Index;
 use super::encoding::unsigned;
-use super::files::{FileId, Origin};
+use super::files::{FileId, FileName, Origin};
 use super::key_reader::KeyReader;
 use super::keys::{Keys, Layout};
 use super::slots::{SLOT_BYTES, Slots};
@@ -88,7 +89,7 @@ impl Index {
     }
 
     /// Gives the files to load, and unloads the idle ones.
-    fn choose(&mut self, need: &Need) -> Vec<(Origin, String)> {
+    fn choose(&mut self, need: &Need) -> Vec<FileName> {
         let (layout, now_ms) = (&self.layout, self.host.now_ms());
         let key_of = |values: &PartitionValues| {
             layout.partition_key.iter().map(|&column| values[layout.rows.field(column).name()].clone()).collect_vec()
@@ -143,19 +144,15 @@ impl Index {
     /// Gives one list for each shard.
     async fn read_row_groups(&self, reader: &KeyReader, row_groups: &[RowGroup<'_>]) -> Result<Vec<Slots>> {
         let (host, numbers) = (&self.host, &self.files.numbers);
-        let mut gathered = reader.new_lists(row_groups.iter().map(RowGroup::rows).sum());
-        for row_groups in row_groups.chunks(host.cores()) {
+        let lists = reader.new_lists(row_groups.iter().map(RowGroup::rows).sum());
+        let gathered = lists.into_iter().map(Mutex::new).collect_vec();
+        for row_groups in row_groups.chunks(4 * host.cores()) {
             let fetching = row_groups.iter().map(|group| group.scan.fetch(group.number));
             let fetched = futures::future::try_join_all(fetching).await?;
-            let sources = row_groups.iter().map(|group| (group.file, group.rows())).zip(fetched).collect();
-            host.block(|| {
-                let read = host.try_map(sources, |(rows, batches)| reader.read(rows, batches, numbers))?;
-                let gather =
-                    |(shard, list): (usize, &mut Slots)| read.iter().for_each(|lists| list.append(&lists[shard]));
-                anyhow::Ok(host.map(gathered.iter_mut().enumerate().collect(), gather))
-            })?;
+            let sources = row_groups.iter().map(|group| group.file).zip(fetched).collect();
+            host.block(|| host.try_map(sources, |(file, batches)| reader.read(file, batches, numbers, &gathered)))?;
         }
-        Ok(gathered)
+        Ok(gathered.into_iter().map(Mutex::into_inner).collect())
     }
 }
 

@@ -8,6 +8,7 @@ mod buckets;
 mod cold;
 mod encoding;
 mod files;
+mod found;
 mod key_reader;
 mod keys;
 mod load;
@@ -133,6 +134,7 @@ impl Index {
         host.block(|| {
             host.map(work, |(shard, mut kept, vacated, mut fresh): (&mut Shard, Run, Vec<Vacated>, Slots)| {
                 kept.sort();
+                shard.prefetch_spots(vacated.iter().map(|vacated| vacated.spot));
                 let rows = kept.entries().iter().map(|entry| (entry.hash, number_of(entry.place), kept.version(entry)));
                 let rows =
                     rows.collect_vec().into_iter().merge_join_by(vacated, |row, vacated| row.0.cmp(&vacated.hash));

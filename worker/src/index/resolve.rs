@@ -9,12 +9,13 @@ use itertools::Itertools;
 
 use super::Index;
 use super::files::{FileId, Origin, Place};
+use super::found::Found;
 use super::keys::Keys;
 use super::run::{Entry, Hash, Run};
 use super::shard::{self, SHARDS, Shard, Spot};
 use crate::strategy::{self, Change, Facts, Held, Outcome, Record, Row, Rule, Seen, Stamp, Tally, Verdict};
 
-const PREFETCH_ENTRIES: usize = 128;
+const ENTRIES_AT_ONCE: usize = 128;
 
 /// A delete that took effect.
 #[derive(Clone, PartialEq)]
@@ -94,8 +95,9 @@ struct Decided {
 struct Case<'a> {
     records: &'a [Entry],
     batch: &'a Run,
+    held: &'a [Entry],
     found: &'a Run,
-    /// For each entry of `found`.
+    /// For each of `held`.
     homes: &'a [(Origin, Option<Spot>)],
 }
 
@@ -154,28 +156,21 @@ impl Index {
         batch.sort();
         let mut decided = Decided { kept: self.layout.new_run(), composes, ..Decided::default() };
         decided.kept.reserve(batch.len());
-        let (mut found, mut homes, mut seen) = (self.layout.new_run(), Vec::new(), Seen::default());
-        let (mut done, mut prefetched) = (0, 0);
-        for records in batch.entries().chunk_by(|a, b| a.hash == b.hash) {
-            if done >= prefetched {
-                prefetched = batch.len().min(done + PREFETCH_ENTRIES);
-                shard.prefetch(&batch.entries()[done..prefetched]);
+        let (mut found, mut seen, mut rest) = (Found::new(&self.layout), Seen::default(), batch.entries());
+        while let Some(last) = rest.get(ENTRIES_AT_ONCE).or(rest.last()) {
+            let wanted;
+            (wanted, rest) = rest.split_at(rest.partition_point(|entry| entry.hash <= last.hash));
+            found.look_up(wanted, shard, &self.files.numbers)?;
+            let mut range = 0..0;
+            for records in wanted.chunk_by(|a, b| a.hash == b.hash) {
+                range = found.of(records[0].hash, range.end);
+                let (held, homes) = (&found.run.entries()[range.clone()], &found.homes[range.clone()]);
+                let case = Case { records, batch: &batch, held, found: &found.run, homes };
+                self.judge(&case, chunks, &mut seen, &mut decided.verdict);
+                self.carry_out(&case, chunks, &mut decided);
             }
-            done += records.len();
-            found.clear();
-            homes.clear();
-            shard.find(records[0].hash, |spot, number, version| {
-                if let Some((place, origin)) = self.files.numbers.live(number) {
-                    found.push(records[0].hash, place, version);
-                    homes.push((origin, spot));
-                } else {
-                    decided.dead_met += 1;
-                }
-            })?;
-            let case = Case { records, batch: &batch, found: &found, homes: &homes };
-            self.judge(&case, chunks, &mut seen, &mut decided.verdict);
-            self.carry_out(&case, chunks, &mut decided);
         }
+        decided.dead_met = found.dead_met;
         decided.masked.sort_unstable_by_key(|place| place.file);
         Ok(decided)
     }
@@ -184,7 +179,7 @@ impl Index {
     fn judge(&self, case: &Case, chunks: &[&Keys], seen: &mut Seen, verdict: &mut Verdict) {
         let (rule, extras) = (self.layout.rule, self.layout.extras());
         let held = case.homes.iter().enumerate().map(|(at, &(origin, _))| {
-            let facts = Facts { bytes: case.found.version(&case.found.entries()[at]), extras };
+            let facts = Facts { bytes: case.found.version(&case.held[at]), extras };
             Held { at, is_row: origin == Origin::Rows, facts }
         });
         let records = case.records.iter().enumerate().map(|(at, entry)| {
@@ -210,7 +205,7 @@ impl Index {
     #[inline]
     fn carry_out(&self, case: &Case, chunks: &[&Keys], decided: &mut Decided) {
         let Decided { kept, vacated, recipes, masked, remembered, verdict, composes, patched, orphans, .. } = decided;
-        let (records, found) = (case.records, case.found.entries());
+        let (records, found) = (case.records, case.held);
         for at in verdict.removes.drain(..) {
             masked.push(found[at].place);
             vacated.extend(case.homes[at].1.map(|spot| Vacated { hash: found[at].hash, spot }));

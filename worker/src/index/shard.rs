@@ -3,6 +3,7 @@
 //! A new list is joined with its neighbours until each is several times the size of the next. So the index grows in
 //! small steps, and a look-up visits few lists.
 
+use std::hint::black_box;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -71,6 +72,12 @@ impl Shard {
         self.hot.iter().for_each(|list| list.prefetch(wanted));
     }
 
+    /// As [`Self::prefetch`], for [`Self::reuse`].
+    pub fn prefetch_spots(&self, spots: impl Iterator<Item = Spot>) {
+        let touch = |spot: Spot| self.hot.get(spot.list as usize).map_or(0, |list| list.touch(spot.at as usize));
+        black_box(spots.fold(0, |all, spot| all ^ touch(spot)));
+    }
+
     /// Gives `take` each slot of this hash, dead ones too.
     #[inline]
     pub fn find(&self, hash: Hash, mut take: impl FnMut(Option<Spot>, Number, &[u8])) -> Result<()> {
@@ -110,7 +117,7 @@ impl Shard {
             }
             list.map_or(Ok(()), |mut list| {
                 list.renumber(change);
-                cold.push(&Buckets::of(list).into_sorted())
+                cold.push(list)
             })
         };
         write().with_context(|| format!("cannot write the index to {} (worker.scratch_dir)", folder.display()))

@@ -1,4 +1,4 @@
-//! Entries as a shard keeps them, in 28 bytes each.
+//! Entries as a shard keeps them: in 20 bytes each, and 8 more in a list where some hash has a second word.
 
 use itertools::Itertools;
 
@@ -7,17 +7,17 @@ use super::run::Hash;
 use super::shard::SHARD_BITS;
 use super::versions::{Handle, Versions};
 
-pub const SLOT_BYTES: usize = size_of::<Slot>();
+/// The most that an entry takes, and what it takes on disk.
+pub const SLOT_BYTES: usize = size_of::<WholeSlot>();
 /// The shard stands for the first bits of the hash, which makes room for the first bits of a row's number.
 pub const NUMBER_BITS: u32 = u32::BITS + SHARD_BITS;
 const SHARED_BITS: u64 = (1 << SHARD_BITS) - 1;
 const NUMBERS_AT_ONCE: usize = 512;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C, packed(4))]
 pub struct Slot {
     high: u64,
-    low: u64,
     number: u32,
     pub version: Handle,
 }
@@ -34,17 +34,6 @@ impl Slot {
         self.high & !SHARED_BITS
     }
 
-    /// The part of the hash that is not in the rank.
-    pub fn rest(&self) -> u64 {
-        self.low
-    }
-
-    /// `hash` belongs to this slot's shard.
-    #[inline]
-    pub fn has(&self, hash: Hash) -> bool {
-        self.rest() == hash[1] && self.rank() == rank_of(hash)
-    }
-
     #[inline]
     pub fn number(&self) -> Number {
         (self.high & SHARED_BITS) << u32::BITS | u64::from(self.number)
@@ -54,33 +43,46 @@ impl Slot {
     pub fn set_number(&mut self, number: Number) {
         (self.high, self.number) = (self.rank() | number >> u32::BITS, number as u32);
     }
+}
+
+/// A slot with the second word of its hash.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+pub struct WholeSlot {
+    pub slot: Slot,
+    pub rest: u64,
+}
+
+impl WholeSlot {
+    /// `hash` belongs to this slot's shard.
+    pub fn has(&self, hash: Hash) -> bool {
+        self.slot.rank() == rank_of(hash) && { self.rest } == hash[1]
+    }
 
     pub fn to_bytes(self) -> [[u8; 4]; 7] {
+        let (Slot { high, number, version }, rest) = (self.slot, self.rest);
         let halves = |word: u64| [(word as u32).to_le_bytes(), ((word >> 32) as u32).to_le_bytes()];
-        let ([a, b], [c, d], [e, f]) = (halves(self.high), halves(self.low), halves(u64::from_le_bytes(self.version)));
-        [a, b, c, d, e, f, self.number.to_le_bytes()]
+        let ([a, b], [c, d], [e, f]) = (halves(high), halves(rest), halves(u64::from_le_bytes(version)));
+        [a, b, c, d, e, f, number.to_le_bytes()]
     }
 
     pub fn from_bytes([a, b, c, d, e, f, number]: [[u8; 4]; 7]) -> Self {
         let word = |low, high| u64::from(u32::from_le_bytes(low)) | u64::from(u32::from_le_bytes(high)) << 32;
-        Self {
-            high: word(a, b),
-            low: word(c, d),
-            version: word(e, f).to_le_bytes(),
-            number: u32::from_le_bytes(number),
-        }
+        let slot = Slot { high: word(a, b), version: word(e, f).to_le_bytes(), number: u32::from_le_bytes(number) };
+        Self { slot, rest: word(c, d) }
     }
 }
 
-#[derive(Clone)]
 pub struct Slots {
     pub slots: Vec<Slot>,
+    /// The second word of each slot's hash. Empty while all of them are zero.
+    pub rests: Vec<u64>,
     pub versions: Versions,
 }
 
 impl Slots {
     pub fn with_capacity(slots: usize, wide: bool) -> Self {
-        Self { slots: Vec::with_capacity(slots), versions: Versions::new(wide) }
+        Self { slots: Vec::with_capacity(slots), rests: Vec::new(), versions: Versions::new(wide) }
     }
 
     pub fn len(&self) -> usize {
@@ -88,17 +90,37 @@ impl Slots {
     }
 
     pub fn bytes(&self) -> usize {
-        self.slots.capacity() * SLOT_BYTES + self.versions.bytes()
+        self.slots.capacity() * size_of::<Slot>() + self.rests.capacity() * size_of::<u64>() + self.versions.bytes()
+    }
+
+    #[inline]
+    pub fn whole(&self, at: usize) -> WholeSlot {
+        WholeSlot { slot: self.slots[at], rest: self.rests.get(at).copied().unwrap_or(0) }
     }
 
     #[inline]
     pub fn push(&mut self, hash: Hash, number: Number, version: &[u8]) {
-        let mut slot = Slot { high: rank_of(hash), low: hash[1], number: 0, version: self.versions.push(version) };
+        let mut slot = Slot { high: rank_of(hash), number: 0, version: self.versions.push(version) };
         slot.set_number(number);
+        self.push_whole(WholeSlot { slot, rest: hash[1] });
+    }
+
+    /// Its version lies in this list's arena already, if there is one.
+    #[inline]
+    pub fn push_whole(&mut self, WholeSlot { slot, rest }: WholeSlot) {
+        if rest != 0 || !self.rests.is_empty() {
+            self.spell_rests_out();
+            self.rests.push(rest);
+        }
         self.slots.push(slot);
     }
 
     pub fn append(&mut self, other: &Self) {
+        if !self.rests.is_empty() || !other.rests.is_empty() {
+            self.spell_rests_out();
+            self.rests.extend_from_slice(&other.rests);
+            self.rests.resize(self.len() + other.len(), 0);
+        }
         if other.versions.arena.is_none() {
             return self.slots.extend_from_slice(&other.slots);
         }
@@ -106,9 +128,16 @@ impl Slots {
         self.slots.extend(other.slots.iter().map(moved));
     }
 
+    pub fn clear(&mut self) {
+        self.slots.clear();
+        self.rests.clear();
+        self.versions.arena.iter_mut().for_each(Vec::clear);
+    }
+
     /// As [`Self::append`], with no room to spare.
     pub fn joined(mut self, other: Self) -> Self {
         self.slots.reserve_exact(other.len());
+        self.rests.reserve_exact(other.rests.len());
         self.append(&other);
         self
     }
@@ -123,13 +152,25 @@ impl Slots {
             for (at, number) in (first..).zip(numbers).filter_map(|(at, number)| Some((at, number?))) {
                 self.slots[kept] = self.slots[at];
                 self.slots[kept].set_number(number);
+                if let Some(&rest) = self.rests.get(at) {
+                    self.rests[kept] = rest;
+                }
                 kept += 1;
             }
         }
         self.slots.truncate(kept);
+        self.rests.truncate(kept);
         if kept < before && self.versions.arena.is_some() {
             let with_dead_versions = std::mem::replace(self, Self::with_capacity(kept, true));
             self.append(&with_dead_versions);
+        }
+    }
+
+    #[inline]
+    fn spell_rests_out(&mut self) {
+        if self.rests.is_empty() {
+            self.rests.reserve_exact(self.slots.capacity());
+            self.rests.resize(self.len(), 0);
         }
     }
 }
@@ -138,18 +179,43 @@ impl Slots {
 mod tests {
     use super::*;
 
+    fn list_of(rests: &[u64]) -> Slots {
+        let mut list = Slots::with_capacity(rests.len(), false);
+        (0..).zip(rests).for_each(|(number, &rest)| list.push([1, rest], number, b"12345678"));
+        list
+    }
+
+    fn rests_of(list: &Slots) -> Vec<u64> {
+        (0..list.len()).map(|at| list.whole(at).rest).collect()
+    }
+
     #[test]
-    fn a_slot_keeps_every_bit_of_its_hash_and_its_number_in_28_bytes() {
-        let (hash, last) = ([0x0123_4567_89ab_cdef, 0xfedc_ba98_7654_3210], (1 << NUMBER_BITS) - 1);
-        for number in [0, u32::MAX.into(), 1 << 32, last] {
-            let mut slots = Slots::with_capacity(1, false);
-            slots.push(hash, last - number, b"12345678");
-            slots.slots[0].set_number(number);
-            let slot = Slot::from_bytes(slots.slots[0].to_bytes());
-            assert_eq!((slot.number(), &slot.version, slots.bytes()), (number, b"12345678", 28));
-            assert!(slot.has(hash));
-            assert!((0..64 - SHARD_BITS).all(|bit| !slot.has([hash[0] ^ 1 << bit, hash[1]])));
-            assert!((0..64).all(|bit| !slot.has([hash[0], hash[1] ^ 1 << bit])));
+    fn a_slot_keeps_every_bit_of_its_hash_and_its_number_in_20_or_28_bytes() {
+        let last = (1 << NUMBER_BITS) - 1;
+        for (rest, bytes) in [(0, 20), (0xfedc_ba98_7654_3210, 28)] {
+            let hash = [0x0123_4567_89ab_cdef, rest];
+            for number in [0, u32::MAX.into(), 1 << 32, last] {
+                let mut slots = Slots::with_capacity(1, false);
+                slots.push(hash, last - number, b"12345678");
+                slots.slots[0].set_number(number);
+                let whole = WholeSlot::from_bytes(slots.whole(0).to_bytes());
+                assert_eq!((whole.slot.number(), &whole.slot.version, slots.bytes()), (number, b"12345678", bytes));
+                assert!(whole.has(hash));
+                assert!((0..64 - SHARD_BITS).all(|bit| !whole.has([hash[0] ^ 1 << bit, hash[1]])));
+                assert!((0..64).all(|bit| !whole.has([hash[0], hash[1] ^ 1 << bit])));
+            }
+        }
+    }
+
+    #[test]
+    fn each_slot_keeps_its_second_word_among_slots_that_have_none() {
+        let lists: [&[u64]; 5] = [&[], &[0, 0], &[0, 7, 0], &[8, 0], &[5, 6]];
+        for (first, second) in lists.into_iter().cartesian_product(lists) {
+            let (mut both, mut expected) = (list_of(first).joined(list_of(second)), [first, second].concat());
+            assert_eq!(rests_of(&both), expected);
+            both.renumber(&|numbers| numbers[0] = None);
+            expected.drain(..expected.len().min(1));
+            assert_eq!(rests_of(&both), expected);
         }
     }
 }
