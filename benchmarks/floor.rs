@@ -28,7 +28,8 @@ static HEAP: MiMalloc = MiMalloc;
 const MESSAGES_AT_ONCE: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// What a worker with 8 GiB or more sets.
-const FETCHED_BYTES: usize = 128 << 20;
+const RESPONSE_BYTES: usize = 8 << 20;
+const QUEUED_BYTES: usize = 32 << 20;
 
 #[derive(Parser)]
 struct Arguments {
@@ -79,12 +80,12 @@ fn connect(brokers: &str) -> Result<BaseConsumer> {
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
         .set("enable.metrics.push", "false")
-        .set("fetch.max.bytes", (FETCHED_BYTES / 16).to_string())
-        .set("message.max.bytes", (FETCHED_BYTES / 16).to_string())
+        .set("fetch.max.bytes", RESPONSE_BYTES.to_string())
+        .set("message.max.bytes", RESPONSE_BYTES.to_string())
         .set("fetch.wait.max.ms", "100")
         .set("fetch.queue.backoff.ms", "10")
-        .set("queued.max.messages.kbytes", (FETCHED_BYTES / 1024).to_string())
-        .set("queued.min.messages", (FETCHED_BYTES / 512).to_string())
+        .set("queued.max.messages.kbytes", (QUEUED_BYTES / 1024).to_string())
+        .set("queued.min.messages", (QUEUED_BYTES / 512).to_string())
         .create()?)
 }
 

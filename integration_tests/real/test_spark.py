@@ -1,6 +1,7 @@
 """Spark reads what Lakeweir writes, changes it beside a worker, and hands over tables of its own."""
 
 import json
+import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -58,6 +59,35 @@ def test_four_engines_read_a_merge_table_and_its_dead_letters_before_and_after_m
     lakeweir.run_until_end()
     assert masked_files(table) == 1
     assert read(table, *Level._fields, where=Filter("sku", "<=", 2)) == levels([1], 4) + levels([2])
+
+
+def test_four_engines_read_packed_integers_and_row_groups_whose_codecs_differ(lakeweir, topic, table, read):
+    chance, edges = random.Random(1), [None, -(2**63), 2**63 - 1, 0, -1]
+
+    def row(key):
+        number = chance.choice(edges) if key % 5 == 0 else chance.getrandbits(key % 64 + 1) - 2 ** (key % 64)
+        at = datetime(1, 1, 2, tzinfo=UTC) + timedelta(microseconds=chance.getrandbits(58))
+        return {"id": key, "sample": key % 101, "number": number, "at": at, "token": f"{chance.getrandbits(128):x}"}
+
+    def check():
+        sampled = [tuple(row.values()) for row in rows if row["sample"] == 0]
+        assert read(table, *rows[0], where=Filter("sample", "=", 0)) == sampled
+
+    rows = [row(key) for key in range(150_000)]
+    schema = "id BIGINT, sample INT, number BIGINT, at TIMESTAMP, token STRING"
+    settings = {"schema": schema, "strategy": "merge", "unique_key": ["id"], "commit_max_rows": 80_000}
+    lakeweir.configure(numbers={"topics": [topic.name], "table": table.location, "start": "earliest", **settings})
+    topic.send(Message(None, json.dumps(row, default=datetime.isoformat).encode()) for row in rows)
+    lakeweir.run_until_end()
+    check()
+
+    lakeweir.call("compact", "numbers")
+    (path,) = table.delta().file_uris()
+    footer = pyarrow.parquet.read_metadata(path)
+    first, second = (footer.row_group(number) for number in range(footer.num_row_groups))
+    assert "DELTA_BINARY_PACKED" in second.column(2).encodings
+    assert (first.column(4).compression, second.column(4).compression) == ("SNAPPY", "UNCOMPRESSED")
+    check()
 
 
 def test_four_engines_read_every_type_of_a_partitioned_append_table_before_and_after_maintenance(

@@ -1,4 +1,4 @@
-//! Keeps what the allocator holds back within a small `memory_limit`.
+//! Sets how much the allocator holds back: little under a small `memory_limit`, and otherwise enough to spare page faults.
 
 use libmimalloc_sys::{mi_option_set, mi_option_t};
 
@@ -32,6 +32,15 @@ pub fn fit_to(limit: usize) {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         unsafe {
             libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
+        };
+    } else {
+        // A heap that grows by less than a huge page never gets one.
+        // SAFETY: each call stores one number, under its own lock.
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
+            libc::mallopt(libc::M_TOP_PAD, 8 << 20)
         };
     }
 }

@@ -9,6 +9,8 @@ use mimalloc::MiMalloc;
 /// size and live long, so they would pin several times their own memory.
 const LARGE: usize = 8 << 10;
 
+const HUGE_PAGE: usize = 2 << 20;
+
 struct Heap;
 
 #[global_allocator]
@@ -23,7 +25,7 @@ macro_rules! by_size {
 
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        by_size!(layout, alloc(layout))
+        advised(by_size!(layout, alloc(layout)), layout.size())
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
@@ -48,4 +50,21 @@ unsafe impl GlobalAlloc for Heap {
             moved
         }
     }
+}
+
+/// Asks for huge pages around a very large block, as mimalloc does for all of its own. Without them, each look-up in
+/// the index also misses the TLB. A small `memory_limit` turns them off.
+#[inline]
+fn advised(block: *mut u8, size: usize) -> *mut u8 {
+    // SAFETY: it reads a flag of this process, and takes no pointer.
+    #[cfg(target_os = "linux")]
+    if size >= HUGE_PAGE / 4
+        && unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0_usize, 0_usize, 0_usize, 0_usize) } == 0
+    {
+        let before = block.addr() % HUGE_PAGE;
+        let length = (before + size).next_multiple_of(HUGE_PAGE);
+        // SAFETY: this advice changes no byte, and passes over addresses that are not mapped.
+        unsafe { libc::madvise(block.wrapping_sub(before).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+    block
 }

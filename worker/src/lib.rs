@@ -17,6 +17,7 @@ mod heap;
 mod host;
 mod index;
 mod inspect;
+mod json_rows;
 mod maintenance;
 mod outbox;
 mod pipeline;

@@ -4,7 +4,6 @@ mod attempt;
 mod backlog;
 pub mod check;
 mod cost;
-mod json;
 mod profile;
 mod status;
 mod trend;
@@ -13,7 +12,6 @@ mod verify;
 
 pub use attempt::attempt;
 pub use cost::Cost;
-pub use json::json_rows;
 pub use profile::Profile;
 pub use status::Status;
 pub use verify::{Check, verify};

@@ -5,8 +5,8 @@ use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
-use super::json_rows;
 use crate::config::{PipelineConfig, Strategy};
+use crate::json_rows::json_rows;
 use crate::pipeline::Context;
 use crate::table::{Definition, find, provider};
 

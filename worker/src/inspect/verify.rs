@@ -10,9 +10,10 @@ use super::backlog::{Backlog, patiently};
 use super::{trend, uniqueness};
 use crate::config::Thresholds;
 use crate::pipeline::Context;
+use crate::pipeline::commands::refresh_command;
 use crate::pipeline::stops::check_table_exists;
 use crate::prose::counted;
-use crate::repair::{Drift, Progress, find_drift, refresh_command};
+use crate::repair::{Drift, Progress, find_drift};
 use crate::table::Table;
 
 #[derive(Serialize)]

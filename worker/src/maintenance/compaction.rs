@@ -4,6 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use tracing::{debug, info};
 
+use super::policy::file_bytes;
 use super::{Done, Effort, Maintenance, Which, try_commit};
 use crate::table::vector::{self, VectorWriter};
 use crate::table::{Copied, Definition, Draft, Metadata, Missing, Rewrite, Table, file_name, find};
@@ -13,12 +14,13 @@ const GROUPS_PER_COMMIT: usize = 64;
 
 impl Maintenance {
     pub(super) async fn compact(&mut self, which: Which, effort: Effort, done: &mut Done) -> Result<()> {
-        let bytes = self.context.budget.compaction;
-        let (groups, store, definition, planned_on) = {
+        let (bytes, groups, store, definition, planned_on) = {
             let mut tables = self.tables.lock().await;
             let table = which.of(&mut tables);
+            let bytes = file_bytes(table.snapshot(), effort).min(self.context.budget.compaction);
             let groups = self.states[which as usize].policy.choose(table.snapshot(), bytes as u64, effort);
             (
+                bytes,
                 groups,
                 table.store().clone(),
                 table.definition()?,

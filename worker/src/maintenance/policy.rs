@@ -20,6 +20,13 @@ fn purge_share(effort: Effort) -> f64 {
     if effort == Effort::Sparing { 0.5 } else { 0.15 }
 }
 
+/// The size of file to aim for, memory aside. A purge holds one in memory and keeps small files waiting, so it
+/// grows only with the table.
+pub fn file_bytes(snapshot: &Snapshot, effort: Effort) -> usize {
+    let table: u64 = snapshot.files.values().map(|add| add.size).sum();
+    if effort == Effort::Thorough { usize::MAX } else { (table as usize / 16).max(32 << 20) }
+}
+
 #[derive(Default)]
 pub struct Policy {
     /// By path: the masked rows when the file was last seen, and the bytes of all its vectors until then.

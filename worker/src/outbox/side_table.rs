@@ -158,7 +158,7 @@ impl SideTable {
             let mut draft = self.draft("DELETE", main)?;
             draft.txns.insert(PUBLISHED.into(), self.head(main));
             if self.check_owner(main).is_err() {
-                draft.removes = side.files.values().map(|add| add.removal(now_ms, true)).collect();
+                draft.removes = side.removals(now_ms);
                 draft
                     .metadata
                     .insert(side.metadata.clone())
@@ -179,7 +179,7 @@ impl SideTable {
             deliveries.into_iter().enumerate().take_while(|(at, (_, delivery))| *at == 0 || !delivery.removes());
         for (_, (version, Delivery { clears, withdraws, files })) in fitting {
             if clears {
-                draft.removes = self.table.snapshot().files.values().map(|add| add.removal(now_ms, true)).collect();
+                draft.removes = self.table.snapshot().removals(now_ms);
             } else if let Some(list) = withdraws {
                 match withdraw(&self.table, &self.definition, &list, &mut draft).await {
                     Err(error) if error.is::<Missing>() => return Ok(None),

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use itertools::Itertools;
 
 use super::dead_letters::{identities, identity_columns};
 use crate::table::{Add, Definition, Draft, Rewrite, Scan, Table, read_files, vector};
@@ -19,7 +18,7 @@ pub async fn withdraw(table: &Table, definition: &Definition, list: &Arc<Add>, d
         Ok(())
     })
     .await?;
-    let files = table.snapshot().files.values().cloned().collect_vec();
+    let files = table.snapshot().adds();
     for (add, mut mask) in files.iter().zip(vector::read(store, &files).await?) {
         let (scan, masked_before) = (Scan::open(store, add, &columns).await?, mask.len());
         for row_group in 0..scan.row_groups() {

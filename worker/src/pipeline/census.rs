@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use itertools::Itertools;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -23,7 +22,7 @@ pub async fn watch_size(context: Arc<Context>, tables: Arc<Mutex<Tables>>) {
             let tables = tables.lock().await;
             let snapshot = tables.main.snapshot();
             let is_new = counted.replace(snapshot.version) != Some(snapshot.version);
-            is_new.then(|| snapshot.files.values().cloned().collect_vec())
+            is_new.then(|| snapshot.adds())
         };
         let mut pause = INTERVAL;
         if let Some(files) = files {

@@ -248,7 +248,7 @@ impl Committer {
         let (mut uploading, store) = (JoinSet::new(), context.table.clone());
         uploading.spawn(async move { vectors.upload(&store).await }.in_current_span());
         self.add_rows(chunks, &mut resolution, staged).await?;
-        uploading.join_all().await.into_iter().collect::<Result<()>>()?;
+        uploading.join_next().await.transpose()?.transpose()?;
         draft.adds.extend(staged.added.files.iter().map(|(add, _)| add.clone()));
         let letters = staged.dead_letters(tables, chunks, &orphans).await?;
         tables.dead_letters.announce(letters, tables.main.snapshot(), &mut draft)?;
@@ -292,7 +292,7 @@ impl Committer {
         draft.txns.extend(snapshot.txn(HOLD).filter(|hold| *hold > 0).map(|_| (HOLD.into(), 0)));
         if batch.truncates() {
             stops::check_truncate(snapshot, ledger, &batch.chunks()[0].span.partition)?;
-            draft.removes.extend(snapshot.files.values().map(|add| add.removal(now_ms, true)));
+            draft.removes = snapshot.removals(now_ms);
             draft.txns.insert(REPLAYS.into(), snapshot.txn(REPLAYS).unwrap_or(0) + 1);
         }
         Ok((draft, late))

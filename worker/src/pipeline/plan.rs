@@ -13,13 +13,12 @@ use crate::column_types::nested;
 use crate::config::{OnDelete, OnError, OnTruncate, PipelineConfig, Strategy, UpdateMode};
 use crate::decode::Reading;
 use crate::index::Layout;
+use crate::source::CHUNK_BYTES;
 use crate::strategy::Rule;
 use crate::table::{Definition, find};
 use crate::transform::Predicate;
 
 const CHUNK_RECORDS: usize = 8192;
-/// About the most that a chunk's messages take.
-const CHUNK_BYTES: usize = 2 << 20;
 
 /// Columns are named by their position in the table.
 pub struct Plan {
@@ -120,7 +119,7 @@ impl Plan {
 
     /// How many chunks to decode at once, and the most records in each, so that together they take about one batch.
     pub fn chunking(&self, context: &Context) -> (usize, usize) {
-        let at_once = (context.budget.batch / CHUNK_BYTES).clamp(2, 2 * context.host.cores());
+        let at_once = (context.budget.batch / (2 * CHUNK_BYTES)).clamp(2, 2 * context.host.cores());
         let fields = nested(&self.definition.fields).into_iter().chain(nested(&self.reading.fields));
         // A null takes as much room as a number does.
         let row_bytes: usize = fields.map(|field| field.data_type().primitive_width().unwrap_or(4)).sum();

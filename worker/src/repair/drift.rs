@@ -19,11 +19,12 @@ use super::rebuild::Rebuild;
 use super::selection::{Selection, sql_for};
 use crate::config::{OnSchemaChange, Strategy};
 use crate::index::Encoder;
+use crate::json_rows::json_rows;
 use crate::outbox::Tables;
 use crate::pipeline::columns::KafkaColumn;
 use crate::pipeline::fields::existing_input;
 use crate::pipeline::{Context, open};
-use crate::table::{Add, PartitionValues, Snapshot, Store, read_files, stats};
+use crate::table::{Add, PartitionValues, Store, read_files, stats};
 
 const LISTED_KEYS: usize = 1000;
 /// What a key takes while it is compared, with the slack of a growing table.
@@ -81,10 +82,9 @@ pub async fn find_drift(context: &Context, progress: Progress<'_>) -> Result<Dri
 /// For a part of the table, gives only the keys that differ both inside and outside it, and which swapping that part
 /// could double or lose.
 pub async fn compare(context: &Context, tables: &Tables, rebuild: &Rebuild, selection: &Selection) -> Result<Drift> {
-    let files = |snapshot: &Snapshot| snapshot.files.values().cloned().collect_vec();
     let sides = {
         let rebuilt = &rebuild.tables().await.main;
-        [(context.table.clone(), files(tables.main.snapshot())), (rebuilt.store().clone(), files(rebuilt.snapshot()))]
+        [(context.table.clone(), tables.main.snapshot().adds()), (rebuilt.store().clone(), rebuilt.snapshot().adds())]
     };
     let rows: u64 = sides[1].1.iter().filter_map(|add| stats::rows(add)).sum();
     let passes = (rows * BYTES_PER_KEY / (context.budget.index as u64).max(1 << 20) + 1) as u128;
@@ -158,7 +158,7 @@ async fn name_keys(
                 let Some(Balance { rows: [rows, expected_rows], .. }) = drifted.get(&key) else { continue };
                 partitions.insert(add.partition_values.clone());
                 if drift.keys.len() < LISTED_KEYS && named.insert(key) {
-                    let key = crate::inspect::json_rows(&batch.project(&digester.key)?.slice(row, 1))?.remove(0);
+                    let key = json_rows(&batch.project(&digester.key)?.slice(row, 1))?.remove(0);
                     drift.keys.push(DriftedKey { key, rows: *rows, expected_rows: *expected_rows });
                 }
             }

@@ -16,7 +16,5 @@ pub use refresh::{Refresh, Refreshed};
 pub use replay::{Replayed, replay};
 pub use selection::BadSelection;
 
-pub use crate::pipeline::commands::refresh_command;
-
 /// Is told how much of the work is done, and how much there is.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Send + Sync);

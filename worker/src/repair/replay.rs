@@ -137,7 +137,7 @@ async fn next_letters(
     below: &Offsets,
 ) -> Result<BTreeMap<Identity, (Arc<RecordBatch>, usize)>> {
     let table = &tables.dead_letters.table;
-    let files = table.snapshot().files.values().cloned().collect_vec();
+    let files = table.snapshot().adds();
     let is_due = |letter: &Identity| Some(letter) > after && Some(&letter.offset) < below.get(&letter.partition);
     let (schema, mut sizes, mut bytes) = (Schema::new(dead_letters::fields()).into(), BTreeMap::new(), 0);
     let (most, most_bytes) = (context.config.commit_max_rows, context.budget.batch / 2);

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use itertools::Itertools;
 
 use super::coverage::{Coverage, Stretch};
 use super::selection::Selection;
@@ -54,7 +53,7 @@ impl Swap {
             let truncated = now.or(before.filter(|_| is_recreated).map(|_| 0));
             draft.txns.extend(truncated.map(|offset| (context.ledger.fact_id(Fact::Truncated, partition), offset)));
         }
-        let all = |table: &Table| table.snapshot().files.values().cloned().collect_vec();
+        let all = |table: &Table| table.snapshot().adds();
 
         // A dead letter whose record the topic no longer holds is all that is left of it, and stays.
         let (side, mut covered) = (&tables.dead_letters, Vec::new());

@@ -12,7 +12,7 @@ use super::model::{self, Row, Sent};
 use super::scenario::{Event, Key};
 use super::world::{Flaw, World};
 use crate::decode::parse_timestamp;
-use crate::inspect::json_rows;
+use crate::json_rows::json_rows;
 use crate::outbox::dead_letters;
 use crate::pipeline::ledger::REFRESHED;
 use crate::source::Partition;

@@ -7,6 +7,8 @@ use arrow::array::TimestampMicrosecondArray;
 use super::Partition;
 use crate::room::Claim;
 
+/// A chunk is full once its messages take this much.
+pub const CHUNK_BYTES: usize = 1 << 20;
 /// The end of the year 9999, which is as far as Delta's timestamps reach.
 const LAST_MS: i64 = 253_402_300_799_999;
 
@@ -71,19 +73,27 @@ pub struct Chunk {
     slots: Vec<Slot>,
     headers: Vec<Header>,
     bytes: Vec<u8>,
+    /// The records and the bytes that the first record makes room for.
+    expected: (usize, usize),
 }
 
 impl Chunk {
     pub fn new(span: Span) -> Self {
-        Self { epoch_before: span.epoch, span, claim: None, slots: Vec::new(), headers: Vec::new(), bytes: Vec::new() }
+        let (slots, headers, bytes, expected) = Default::default();
+        Self { epoch_before: span.epoch, span, claim: None, slots, headers, bytes, expected }
     }
 
     /// An empty chunk that starts where this one ends.
     pub fn successor(&self) -> Self {
-        Self::new(Span { from: self.span.to, ..self.span.clone() })
+        let expected = (self.len(), self.bytes().min(CHUNK_BYTES) / 8 * 9);
+        Self { expected, ..Self::new(Span { from: self.span.to, ..self.span.clone() }) }
     }
 
     pub fn push(&mut self, record: Record) {
+        if self.slots.is_empty() {
+            self.slots.reserve(self.expected.0);
+            self.bytes.reserve(self.expected.1);
+        }
         let (key, value) = (self.keep(record.key), self.keep(record.value));
         let Record { offset, timestamp_ms, epoch, .. } = record;
         self.slots.push(Slot { offset, timestamp_ms, epoch, key, value });

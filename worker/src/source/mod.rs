@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
-pub use chunk::{Chunk, Epoch, Record, Span, timestamps};
+pub use chunk::{CHUNK_BYTES, Chunk, Epoch, Record, Span, timestamps};
 pub use kafka::{EmbeddedBroker, Kafka, check_property};
 use regex::Regex;
 pub use shared::Shared;

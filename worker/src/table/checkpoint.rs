@@ -59,7 +59,7 @@ pub async fn write(store: &Store, snapshot: Snapshot, expired_ms: i64) -> Result
     let version = snapshot.version;
     let (bytes, size) = store.host().spawn(move || encode(snapshot, expired_ms)).await?;
     let _either_way = store.create(&format!("{FOLDER}/{version:020}.checkpoint.parquet"), bytes.into()).await?;
-    store.put(LAST_CHECKPOINT, json!({"version": version, "size": size}).to_string().into()).await?;
+    store.put(LAST_CHECKPOINT, json!({"version": version, "size": size}).to_string()).await?;
     Ok(usize::try_from(size)?)
 }
 

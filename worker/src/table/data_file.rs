@@ -1,36 +1,37 @@
 //! Encodes a data file on all cores, keeping the order of its rows.
 
 use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use bytes::Bytes;
 use itertools::Itertools;
+use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::basic::Compression;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
 use super::action::{Add, PartitionValues};
 use super::definition::Definition;
 use super::store::Store;
-use super::{partition, stats};
+use super::{encodings, partition, stats};
 use crate::host::Host;
 
 const ROW_GROUP_ROWS: usize = 512 << 10;
 const ROW_GROUP_BYTES: usize = 128 << 20;
-/// A column with more distinct values than fit here gains little from a dictionary, and is slow to hash.
-const DICTIONARY_BYTES: usize = 128 << 10;
+const BLOCK_BYTES: usize = 256 << 10;
 
 pub struct FileWriter {
     host: Host,
     /// The columns that the file stores, and where each is in the table.
     schema: SchemaRef,
     positions: Vec<usize>,
-    writer: SerializedFileWriter<Vec<u8>>,
+    /// Spark cannot read packed integers before 3.3, and knows no deletion vectors there either.
+    packs_integers: bool,
+    writer: SerializedFileWriter<Blocks>,
     with_nan: BTreeSet<usize>,
     key: String,
     partition_values: PartitionValues,
@@ -39,7 +40,7 @@ pub struct FileWriter {
 /// A data file that is yet to be uploaded.
 pub struct Encoded {
     key: String,
-    bytes: Bytes,
+    bytes: PutPayload,
     pub add: Add,
 }
 
@@ -48,10 +49,12 @@ impl FileWriter {
         let is_stored = |name: &String| !definition.partition_by.contains(name);
         let positions = definition.fields.iter().positions(|field| is_stored(field.name())).collect_vec();
         let schema = Arc::new(Schema::new(definition.fields.clone()).project(&positions)?);
-        let (writer, _) = open(schema.clone())?;
+        let blocks = Blocks(PutPayloadMut::new().with_block_size(BLOCK_BYTES));
+        let (writer, _) = open(blocks, schema.clone(), WriterProperties::default())?;
         let folder = partition::folder(&definition.partition_by, &partition_values);
         let key = partition::data_file_key(&folder, host);
-        Ok(Self { host: host.clone(), schema, positions, writer, with_nan: BTreeSet::new(), key, partition_values })
+        let (packs_integers, with_nan) = (definition.deletion_vectors, BTreeSet::new());
+        Ok(Self { host: host.clone(), schema, positions, packs_integers, writer, with_nan, key, partition_values })
     }
 
     pub fn bytes(&self) -> usize {
@@ -73,9 +76,12 @@ impl FileWriter {
     }
 
     fn write_row_group(&mut self, batches: &[RecordBatch]) -> Result<()> {
+        let written = self.writer.flushed_row_groups();
         let encoded = self.host.try_map((0..self.positions.len()).collect(), |column| {
             // A leaf's writer starts at about 70 KB, so each is made only once a core is free for its column.
-            let mut writers = open(self.schema.project(&[column])?.into())?.1.create_column_writers(0)?;
+            let properties = encodings::choose(self.schema.field(column), self.packs_integers, written);
+            let (_, factory) = open(io::sink(), self.schema.project(&[column])?.into(), properties)?;
+            let mut writers = factory.create_column_writers(0)?;
             let mut has_nan = false;
             for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
                 let array = batch.column(self.positions[column]);
@@ -102,11 +108,11 @@ impl FileWriter {
 
     pub fn finish(mut self, data_change: bool) -> Result<Encoded> {
         let metadata = self.writer.finish()?;
-        let bytes = Bytes::from(std::mem::take(self.writer.inner_mut()));
+        let bytes = std::mem::take(self.writer.inner_mut()).0.freeze();
         let add = Add {
             path: partition::uri(&self.key),
             partition_values: self.partition_values,
-            size: bytes.len() as u64,
+            size: bytes.content_length() as u64,
             modification_time: self.host.now_ms(),
             data_change,
             stats: Some(stats::collect(&self.schema, &metadata, &self.with_nan)?),
@@ -116,16 +122,28 @@ impl FileWriter {
     }
 }
 
-fn open(schema: SchemaRef) -> Result<(SerializedFileWriter<Vec<u8>>, ArrowRowGroupWriterFactory)> {
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_dictionary_page_size_limit(DICTIONARY_BYTES)
-        .set_column_dictionary_enabled("_kafka_offset".into(), false)
-        .set_write_batch_size(8192)
-        .build();
+fn open<W: Write + Send>(
+    sink: W,
+    schema: SchemaRef,
+    properties: WriterProperties,
+) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory)> {
     let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-    Ok(ArrowWriter::try_new_with_options(Vec::new(), schema, options)?.into_serialized_writer()?)
+    Ok(ArrowWriter::try_new_with_options(sink, schema, options)?.into_serialized_writer()?)
+}
+
+/// A file that grows without being moved.
+#[derive(Default)]
+struct Blocks(PutPayloadMut);
+
+impl Write for Blocks {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Encoded {
@@ -138,5 +156,57 @@ impl Encoded {
     pub async fn upload(self, store: &Store) -> Result<Arc<Add>> {
         store.put(&self.key, self.bytes).await?;
         Ok(self.add.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, StringArray};
+    use bytes::Bytes;
+    use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+    use parquet::basic::{Compression, Encoding};
+    use xxhash_rust::xxh3::xxh3_64;
+
+    use super::*;
+
+    /// Gives the codec of each column in the second row group, whether it has a dictionary, and whether it is packed.
+    fn second_row_group(deletion_vectors: bool) -> Vec<(Compression, bool, bool)> {
+        let noise = || (0..20_000_u32).map(|row| xxh3_64(&row.to_le_bytes()));
+        let columns: [(&str, ArrayRef); 3] = [
+            ("random", Arc::new(Int64Array::from_iter_values(noise().map(u64::cast_signed)))),
+            ("wordy", Arc::new(StringArray::from_iter_values(noise().map(|word| format!("{word:>99}"))))),
+            ("few", Arc::new(Int64Array::from_iter_values((0..20_000).map(|row| row % 7)))),
+        ];
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let definition = Definition {
+            fields: batch.schema().fields.clone(),
+            rows: batch.schema(),
+            partition_by: Vec::new(),
+            constraints: Vec::new(),
+            append_only: false,
+            deletion_vectors,
+            file_retention: Default::default(),
+            log_retention: None,
+            checkpoint_interval: None,
+        };
+        let mut writer = FileWriter::new(&definition, PartitionValues::new(), &Host::real()).unwrap();
+        (0..2).for_each(|_| writer.write(std::slice::from_ref(&batch)).unwrap());
+        let file = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(writer.finish(true).unwrap().bytes)).unwrap();
+        let group = file.metadata().row_group(1).clone();
+        let read: Vec<_> = file.with_batch_size(20_000).build().unwrap().try_collect().unwrap();
+        assert_eq!(read, [batch.clone(), batch]);
+        let has = |at, wanted| group.column(at).encodings().any(|encoding| encoding == wanted);
+        let describe = |at| {
+            (group.column(at).compression(), has(at, Encoding::RLE_DICTIONARY), has(at, Encoding::DELTA_BINARY_PACKED))
+        };
+        (0..3).map(describe).collect()
+    }
+
+    #[test]
+    fn a_row_group_gives_up_what_did_not_pay_in_the_last_and_packs_only_beside_deletion_vectors() {
+        for packs in [false, true] {
+            let (none, snappy) = (Compression::UNCOMPRESSED, Compression::SNAPPY);
+            assert_eq!(second_row_group(packs), [(none, false, packs), (snappy, false, false), (snappy, true, false)]);
+        }
     }
 }

@@ -5,18 +5,20 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use bytes::Bytes;
+
 /// Starts the name of a file that is still being written. Vacuum removes those that a crash left behind.
 pub const TEMPORARY_PREFIX: &str = ".lakeweir-";
 
 /// The file is synced before it becomes visible, and its folder afterwards. Returns false if it was already there.
-pub fn write(path: &Path, bytes: &[u8], overwrite: bool) -> io::Result<bool> {
+pub fn write(path: &Path, parts: &[Bytes], overwrite: bool) -> io::Result<bool> {
     let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
     create_folder(folder)?;
     let mut file = tempfile::Builder::new()
         .prefix(TEMPORARY_PREFIX)
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder)?;
-    file.write_all(bytes)?;
+    parts.iter().try_for_each(|part| file.write_all(part))?;
     file.as_file().sync_all()?;
     let written = match if overwrite { file.persist(path) } else { file.persist_noclobber(path) } {
         Ok(_) => true,

@@ -13,7 +13,7 @@ use super::definition::Definition;
 use super::draft::Draft;
 use super::former_writers;
 use super::log::{self, Entry, Load, entry_key};
-use super::rewrite::Copied;
+use super::moves::Copied;
 use super::snapshot::Snapshot;
 use super::store::{Created, Store};
 use super::upheaval::Upheaval;

@@ -94,7 +94,7 @@ impl Scan {
 
 /// Gives `take` the rows of a table that are not masked, a batch at a time.
 pub async fn read_live_rows(table: &Table, schema: &SchemaRef, mut take: impl FnMut(RecordBatch)) -> Result<()> {
-    read_files(table.store(), &table.snapshot().files.values().cloned().collect_vec(), schema, |_, batch| {
+    read_files(table.store(), &table.snapshot().adds(), schema, |_, batch| {
         take(batch);
         Ok(())
     })

@@ -37,6 +37,16 @@ impl Snapshot {
         }
     }
 
+    /// Of the live files.
+    pub fn adds(&self) -> Vec<Arc<Add>> {
+        self.files.values().cloned().collect()
+    }
+
+    /// What empties the table.
+    pub fn removals(&self, now_ms: i64) -> Vec<Remove> {
+        self.files.values().map(|add| add.removal(now_ms, true)).collect()
+    }
+
     pub fn exists(&self) -> bool {
         self.version >= 0
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode};
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode, PutPayload};
 use percent_encoding::percent_decode_str;
 use tracing::warn;
 use url::Url;
@@ -136,21 +136,22 @@ impl Store {
     }
 
     /// Writes an object durably, over any that is there.
-    pub async fn put(&self, key: &str, bytes: Bytes) -> Result<()> {
-        self.write(key, bytes, PutMode::Overwrite).await.map(drop)
+    pub async fn put(&self, key: &str, bytes: impl Into<PutPayload>) -> Result<()> {
+        self.write(key, bytes.into(), PutMode::Overwrite).await.map(drop)
     }
 
     /// Writes an object durably if it is absent. After a lost reply, the one that exists may be our own.
     pub async fn create(&self, key: &str, bytes: Bytes) -> Result<Created> {
-        self.write(key, bytes, PutMode::Create).await
+        self.write(key, bytes.into(), PutMode::Create).await
     }
 
-    async fn write(&self, key: &str, bytes: Bytes, mode: PutMode) -> Result<Created> {
+    async fn write(&self, key: &str, bytes: PutPayload, mode: PutMode) -> Result<Created> {
         let path = self.path(key)?;
-        self.metrics.written_bytes.inc_by(bytes.len() as u64);
+        self.metrics.written_bytes.inc_by(bytes.content_length() as u64);
         if let Some(folder) = &self.folder {
             let file = folder.join(key);
-            let written = tokio::task::spawn_blocking(move || disk::write(&file, &bytes, mode == PutMode::Overwrite));
+            let written =
+                tokio::task::spawn_blocking(move || disk::write(&file, bytes.as_ref(), mode == PutMode::Overwrite));
             let advice = "nothing is lost, and the work goes on from the last commit once that is mended";
             if !written
                 .await?
@@ -161,7 +162,7 @@ impl Store {
             return Ok(Created::Yes { e_tag: self.head(key).await?.and_then(|meta| meta.e_tag) });
         }
         self.persist("write", key, || async {
-            match self.objects.put_opts(&path, bytes.clone().into(), mode.clone().into()).await {
+            match self.objects.put_opts(&path, bytes.clone(), mode.clone().into()).await {
                 Ok(put) => Ok(Created::Yes { e_tag: put.e_tag }),
                 Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) if mode == PutMode::Create => {
                     Ok(Created::Exists)

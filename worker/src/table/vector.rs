@@ -120,6 +120,6 @@ impl VectorWriter {
         if self.bytes.len() == 1 {
             return Ok(());
         }
-        store.put(&format!("deletion_vector_{}.bin", self.id), self.bytes.into()).await
+        store.put(&format!("deletion_vector_{}.bin", self.id), self.bytes).await
     }
 }

@@ -20,6 +20,9 @@ use crate::config::KafkaConfig;
 use crate::host::Host;
 use crate::source::Partition;
 
+/// This covers a fetch and its back-off. A longer queue takes memory and gains no speed.
+const MOST_QUEUED_BYTES: usize = 32 << 20;
+
 pub type Client = BaseConsumer<Context>;
 
 /// Gives librdkafka's reason where it would not take the property.
@@ -43,6 +46,7 @@ impl Settings {
     pub fn new(config: &KafkaConfig, pipeline: &str, fetched_bytes: usize, host: &Host) -> Result<Self> {
         // A response is inflated whole before the queue's limit counts it, and JSON can grow fortyfold.
         let response_bytes = (fetched_bytes / 16).max(128 << 10).to_string();
+        let queued_bytes = fetched_bytes.min(MOST_QUEUED_BYTES);
         let mut shared = ClientConfig::new();
         if !config.properties.contains_key("message.max.bytes") && !config.properties.contains_key("fetch.max.bytes") {
             shared.set("fetch.max.bytes", &response_bytes).set("message.max.bytes", &response_bytes);
@@ -55,8 +59,8 @@ impl Settings {
             .set("reconnect.backoff.max.ms", "2000")
             .set("fetch.wait.max.ms", "100")
             .set("fetch.queue.backoff.ms", "10")
-            .set("queued.max.messages.kbytes", (fetched_bytes / 1024).to_string())
-            .set("queued.min.messages", (fetched_bytes / 512).to_string())
+            .set("queued.max.messages.kbytes", (queued_bytes / 1024).to_string())
+            .set("queued.min.messages", (queued_bytes / 512).to_string())
             .set("enable.metrics.push", "false");
         // The OpenSSL that is linked in looks only at these variables and in /usr/local/ssl. Probing finds the system's.
         let has_variable = ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());

@@ -14,9 +14,8 @@ use tokio::sync::mpsc::error::TryRecvError;
 use super::client::{self, Client, Settings};
 use super::native::{self, Message, Queue};
 use crate::host::Host;
-use crate::source::{Chunk, Partition, ReadEvent, ReadOrder, Reader, Span, Unreadable};
+use crate::source::{CHUNK_BYTES, Chunk, Partition, ReadEvent, ReadOrder, Reader, Span, Unreadable};
 
-const CHUNK_BYTES: usize = 1 << 20;
 /// How long records wait for their chunk to fill.
 const LINGER: Duration = Duration::from_millis(25);
 
