@@ -3,7 +3,8 @@
     cargo build --release --bin lakeweir --example floor
     scripts/python benchmarks/compare.py --binary target/release/lakeweir --floor target/release/examples/floor
 
-  merge    `merge` of half inserts and half updates at uniformly random keys, against `append`, deltalake and Spark
+  merge    `merge` of half inserts and half updates at uniformly random keys, against `append`, deltalake and Spark.
+           It also runs under a `memory_limit` of 1 GiB
   recent   the same, with the updates among the newest two batches' worth of keys
   wide     the same as merge, with nested records of 2 KB, a 50th of the rows and a 10th of the batch
   dedup    `dedup` of UUIDs, half of which the table has, against `append` and the peers' MERGE that only inserts

@@ -13,6 +13,7 @@ from comparison.loads import NARROW, PLACED, UUIDS, WIDE, Load, Strategy
 from comparison.restart import Restart
 from comparison.run import Run
 from comparison.spark_peer import Spark
+from comparison.targets import LIMITED, MEMORY_LIMIT
 from comparison.workers import Workers
 
 PEERS = ("deltalake", "spark")
@@ -29,7 +30,8 @@ class Lineup:
 
 def merge(arena: Arena, options: Namespace) -> Lineup:
     load = Load(NARROW, options.rows, options.batch)
-    return Lineup(f"Random updates to {load}", _against_peers(arena, options, load, "merge"))
+    limited = Workers(arena, load, "merge", _commits(options.commits, load), memory_limit=MEMORY_LIMIT)
+    return Lineup(f"Random updates to {load}", _against_peers(arena, options, load, "merge") | {LIMITED: limited})
 
 
 def recent(arena: Arena, options: Namespace) -> Lineup:

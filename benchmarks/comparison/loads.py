@@ -13,7 +13,7 @@ class Shape:
     columns: tuple[tuple[str, str, str], ...]
     """Each has a name, a type in Spark's DDL and an expression of DuckDB's."""
     rows_per_file: int
-    """Makes files of about 100 MB, which no rival wants to compact."""
+    """Makes files of about 100 MB, which no rival joins."""
 
     @property
     def schema(self) -> str:

@@ -5,7 +5,7 @@ from statistics import median
 
 from bench import spread
 from comparison.results import Result
-from comparison.targets import TARGETS, Figures
+from comparison.targets import TARGETS, Figures, Target
 
 MIB = 2**20
 LINES: tuple[tuple[str, str, Callable[[Figures], float]], ...] = (
@@ -13,6 +13,7 @@ LINES: tuple[tuple[str, str, Callable[[Figures], float]], ...] = (
     ("records a CPU second", ",.0f", lambda run: run["records"] / run["cpu_seconds"]),
     ("records", ",.0f", lambda run: run["records"]),
     ("seconds", ",.3f", lambda run: run["seconds"]),
+    ("seconds until the last commit", ",.3f", lambda run: run["draining_seconds"]),
     ("seconds of waiting for the group", ",.3f", lambda run: run["join_seconds"]),
     ("CPU seconds", ",.2f", lambda run: run["cpu_seconds"]),
     ("peak MiB", ",.0f", lambda run: run["peak_bytes"] / MIB),
@@ -48,9 +49,16 @@ def print_ratios(results: Sequence[Result]) -> None:
 def _ratios(result: Result) -> Iterator[str]:
     for target in (target for target in TARGETS if target.comparison == result.comparison):
         bound = f"{target.bound[0]} {target.bound[1]}" if target.bound else ""
-        if set(target.rivals) <= set(result.runs):
-            values = list(map(target.value, *(result.runs[rival] for rival in target.rivals)))
+        if values := _values(target, result):
             verdict = ("met" if target.is_met(median(values)) else "MISSED") if bound else ""
             yield f"{target.text:<46}{spread(values, '.2f'):<28}{bound:<15}{verdict}"
         elif bound:
             yield f"{target.text:<46}{'not run':<28}{bound}"
+
+
+def _values(target: Target, result: Result) -> list[float]:
+    """One for each turn, or none where the result lacks a rival or a figure."""
+    try:
+        return list(map(target.value, *(result.runs[rival] for rival in target.rivals)))
+    except KeyError:
+        return []

@@ -28,6 +28,8 @@ class Run:
     requests: int | None = None
     commits: int | None = None
     compactions: int | None = None
+    draining_seconds: float | None = None
+    """Until the last commit of records."""
     join_seconds: float | None = None
     keys: int | None = None
     index_bytes: float | None = None

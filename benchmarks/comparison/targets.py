@@ -23,6 +23,10 @@ def _speed(ours: Figures, theirs: Figures) -> float:
     return ours["records"] / ours["seconds"] / (theirs["records"] / theirs["seconds"])
 
 
+def _speed_of_draining(ours: Figures, theirs: Figures) -> float:
+    return ours["records"] / ours["draining_seconds"] / (theirs["records"] / theirs["draining_seconds"])
+
+
 def _speed_per_cpu(ours: Figures, theirs: Figures) -> float:
     return ours["records"] / ours["cpu_seconds"] / (theirs["records"] / theirs["cpu_seconds"])
 
@@ -48,13 +52,18 @@ def _resident_per_key(small: Figures, large: Figures) -> float:
 
 
 MERGE, APPEND, KDI = "Lakeweir merge", "Lakeweir append", "kafka-delta-ingest"
+MEMORY_LIMIT = "1GiB"
+LIMITED = f"{MERGE} in {MEMORY_LIMIT}"
 SIZES, RESTART = ("small table", "large table"), ("restart", "DuckDB scan")
 
 TARGETS = (
     Target("merge", "merge / append, records a second", (MERGE, APPEND), _speed, ("at least", 0.8)),
+    Target("merge", "the same, until the last commit", (MERGE, APPEND), _speed_of_draining),
     Target("merge", "merge / deltalake, records a second", (MERGE, "deltalake"), _speed, ("at least", 20)),
     Target("merge", "merge / Spark, records a second", (MERGE, "Spark"), _speed, ("at least", 10)),
     Target("merge", "merge / Spark, peak memory", (MERGE, "Spark"), _memory, ("at most", 0.2)),
+    Target("merge", f"the same, in {MEMORY_LIMIT}", (LIMITED, "Spark"), _memory),
+    Target("merge", f"merge in {MEMORY_LIMIT} / Spark, records a second", (LIMITED, "Spark"), _speed),
     Target("flights", f"append / {KDI}, per CPU second", (APPEND, KDI), _speed_per_cpu, ("at least", 10)),
     Target("flights", "the same, without StatsD", (APPEND, f"{KDI}, no StatsD"), _speed_per_cpu, ("at least", 3)),
     Target("flights", "append / floor, records a second", (APPEND, "floor"), _speed, ("at least", 0.9)),

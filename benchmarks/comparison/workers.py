@@ -32,9 +32,17 @@ STRATEGY_SETTINGS: dict[Strategy, dict[str, Any]] = {
 
 
 def lakeweir_on(
-    arena: Arena, folder: Path, place: Place, topic: Topic, load: Load, strategy: Strategy, **settings: Any
+    arena: Arena,
+    folder: Path,
+    place: Place,
+    topic: Topic,
+    load: Load,
+    strategy: Strategy,
+    memory_limit: str | None = None,
+    **settings: Any,
 ) -> Lakeweir:
     lakeweir = Lakeweir(arena.binary, folder, arena.servers)
+    lakeweir.worker_settings |= {"memory_limit": memory_limit} if memory_limit else {}
     lakeweir.kafka_properties |= PAUSE_PROOF
     lakeweir.storage_overrides, lakeweir.serves_http = place.storage, True
     ends = {"topics": [topic.name], "table": place.table.location, "schema": load.shape.schema}
@@ -57,6 +65,7 @@ class Workers:
     commits: int
     pinned: int = 0
     """If set, so many workers run under `keys_stay_in_partition`, each on one core."""
+    memory_limit: str | None = None
 
     def __post_init__(self) -> None:
         self.original = self.arena.fixtures.first_table(self.load)
@@ -67,7 +76,9 @@ class Workers:
         with (
             arena.topic() as topic,
             arena.place(self.original) as (folder, place),
-            closing(lakeweir_on(arena, folder, place, topic, self.load, self.strategy, **settings)) as lakeweir,
+            closing(
+                lakeweir_on(arena, folder, place, topic, self.load, self.strategy, self.memory_limit, **settings)
+            ) as lakeweir,
         ):
             workers = self._start(lakeweir)
             # Each worker gets the records of one commit.
@@ -100,7 +111,8 @@ class Workers:
         self._wait_for_full_commits(workers, place, 1 + self.commits)
         after = _commits(workers)
         run = Run(
-            seconds=max(max(logged_times(worker, "committed version|compacted")) for worker in workers) - started,
+            seconds=_last_time(workers, "committed version|compacted") - started,
+            draining_seconds=_last_time(workers, "committed version") - started,
             records=sum(after) - sum(before),
             cpu_seconds=sum(map(cpu_seconds, pids)) - cpu_before,
             peak_bytes=sum(map(peak_bytes, pids)),
@@ -125,6 +137,10 @@ class Workers:
                 cpu_seconds_once_idle(worker.process.pid)
             if (_commits(workers), place.traffic()) == before:
                 return
+
+
+def _last_time(workers: Sequence[Worker], text: str) -> float:
+    return max(at for worker in workers for at in logged_times(worker, text))
 
 
 def _wait_for_more_than(worker: Worker, records: int) -> None:
