@@ -23,7 +23,7 @@ def test_the_comparison_runs_its_rivals_and_draws_them(binary, tmp_path):
     subprocess.run([*command, "--peers=deltalake", f"--results={results}", f"--chart={chart}"], check=True, timeout=300)
 
     (result,) = json.loads(results.read_text())
-    assert list(result["runs"]) == ["Lakeweir merge", "Lakeweir append", "deltalake"]
+    assert list(result["runs"]) == ["Lakeweir merge", "Lakeweir append", "deltalake", "Lakeweir merge in 1GiB"]
     assert result["runs"]["deltalake"][0]["records"] == 800
     assert set(result["runs"]) <= set(ElementTree.parse(chart).getroot().itertext())
 

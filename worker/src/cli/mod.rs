@@ -110,7 +110,8 @@ fn execute(command: Command) -> Result<()> {
         }
     });
     let result = runtime.block_on(task);
-    runtime.shutdown_background();
+    // Shutting it down would detach threads as they end, and glibc's `pthread_detach` can then read a freed stack.
+    std::mem::forget(runtime);
     result?
 }
 
