@@ -25,7 +25,8 @@ each batch parsed, with one row for each key. Spark runs `foreachBatch` and MERG
 that has made an uncounted run. It has no S3 client here, so it runs only on the local disk.
 
 The flights are timed from launch, after an uncounted turn: to the exit, or to the last commit of kafka-delta-ingest,
-which waits up to 2 seconds for that. Only Lakeweir adds the `_kafka_` columns to them.
+which waits up to 2 seconds for that. Only Lakeweir adds the `_kafka_` columns to them. kafka-delta-ingest stores a null
+string as the text "null", which the check of its table forgives.
 
 After each run, DuckDB must read from the table what it computes from the run's input, to the last value. A table that
 differs ends the command with status 1, and a missed target does not. The CPU time of the broker, the store and the

@@ -87,8 +87,9 @@ class FlightWorkload:
         """Computed from the file alone."""
         return self._figures(EXPECTED_ROWS[strategy], _columns(strategy))
 
-    def check(self, table: Table, reader: str, strategy: str) -> Figures:
-        return self._compare(table, reader, _columns(strategy), "FROM scanned", strategy)
+    def check(self, table: Table, reader: str, strategy: str, rows: str = "FROM scanned") -> Figures:
+        """`rows` is a query of the table, which it calls `scanned`."""
+        return self._compare(table, reader, _columns(strategy), rows, strategy)
 
     def check_current_rows(self, snapshot: Table, reader: str) -> Figures:
         """A snapshot's open versions must be the rows of a `merge` table."""

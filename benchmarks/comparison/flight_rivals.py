@@ -26,6 +26,8 @@ ARROW_TYPES = {"DATE": "Date32", "STRING": "Utf8", "INT": "Int32", "TIMESTAMP": 
 DELTA_TYPES = {"DATE": "date", "STRING": "string", "INT": "integer", "TIMESTAMP": "timestamp"}
 # kafka-delta-ingest commits its last records only once this has passed. The wait costs it no CPU.
 KDI_LATENCY_SECONDS = 2
+# It stores JSON's null in a string column as the text "null". Its table must be right in all else.
+KDI_ROWS = "SELECT * REPLACE (nullif(tailnum, 'null') AS tailnum) FROM scanned"
 KDI_KAFKA_SETTINGS = ("fetch.queue.backoff.ms=10", "fetch.wait.max.ms=100", "enable.metrics.push=false")
 
 
@@ -82,7 +84,7 @@ class FlightRivals:
                 run = self._follow_kdi(process, place, started).with_traffic(place.traffic().since(traffic_before))
             finally:
                 process.kill()
-            self.workload.check(table, "DuckDB", "append")
+            self.workload.check(table, "DuckDB", "append", KDI_ROWS)
         return run
 
     def _follow_kdi(self, process: Worker, place: Place, started: float) -> Run:
